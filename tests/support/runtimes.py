@@ -10,7 +10,7 @@ from anypad.onnx import files
 from anypad.onnx.verification import runtimes
 from anypad.onnx.verification.graphs import inlined
 from anypad.onnx.verification.reference import Reference
-from anypad.onnx.verification.worker import Failure, Worker
+from anypad.verify.worker import Failure, Worker
 
 RUNTIMES = ("onnxruntime", "openvino", "tvm")
 

@@ -16,11 +16,11 @@ from anypad import PadError
 from anypad.lowering.report import Status
 from anypad.onnx import files
 from anypad.onnx.verification import runtimes as real
-from anypad.onnx.verification.compare import difference
 from anypad.onnx.verification.inputs import read_ranges
 from anypad.onnx.verification.trials import made_up_trials
 from anypad.onnx.verification.verdicts import WHOLE, Verification
-from anypad.onnx.verification.worker import Failure, Worker
+from anypad.verify.compare import difference
+from anypad.verify.worker import Failure, Worker
 
 
 def parse(text, opset=19):

@@ -7,6 +7,7 @@ import numpy as np
 from anypad.coreml.evaluate import main_function, uses_fp16
 from anypad.coreml.hooks import types
 from anypad.coreml.kernels import Array
+from anypad.verify.compare import typical
 
 _COPIES = {
     *("const", "identity", "cast", "pad", "slice_by_index", "concat", "reverse", "tile", "fill"),
@@ -34,14 +35,10 @@ def difference(got: Array, want: Array, tolerance: float, fp16: bool) -> str:
         wrong = got != want
     else:
         with np.errstate(all="ignore"):
-            finite = np.isfinite(want)
-            # A large fill counts once, or it would excuse any error beside it.
-            sizes = np.unique(np.abs(want[finite & (want != 0)]))
-            typical = float(np.median(sizes)) if sizes.size else 1.0
             # Even a copy rounds a fill to the program's type.
             rounding = np.finfo(np.float16 if fp16 else np.float32)
             relative = max(tolerance, float(rounding.eps) / 2)
-            absolute = max(tolerance * typical, float(rounding.smallest_subnormal))
+            absolute = max(tolerance * typical(want), float(rounding.smallest_subnormal))
             wrong = ~np.isclose(np.float64(got), np.float64(want), relative, absolute, True)
     if not wrong.any():
         return ""

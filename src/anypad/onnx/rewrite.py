@@ -8,10 +8,10 @@ import onnx
 import onnx_ir as ir
 
 from anypad.core.errors import PadError, brief
+from anypad.core.reals import FLOAT32_EXACT
 from anypad.lowering.report import Report
 from anypad.onnx import files
 from anypad.onnx.analysis.ranges import Dims, parse_ranges
-from anypad.onnx.analysis.scalars import FLOAT32_EXACT
 from anypad.onnx.analysis.walk import is_pad
 from anypad.onnx.functions import Functions
 from anypad.onnx.plan import Plan, plan

@@ -10,10 +10,11 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from anypad.core.reals import NotUnderstood, Real
 from anypad.core.symbols import Symbolic, complexity
 from anypad.onnx.analysis import scalars
 from anypad.onnx.analysis.facts import LARGEST_SYMBOLIC, Fact
-from anypad.onnx.analysis.scalars import Condition, NotUnderstood, Real
+from anypad.onnx.analysis.scalars import Condition
 
 Array: TypeAlias = NDArray[Any]
 INTEGER_TYPES = (ir.DataType.INT64, ir.DataType.INT32)

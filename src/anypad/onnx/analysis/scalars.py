@@ -1,46 +1,18 @@
 """ONNX's elementwise operators on symbolic integers, floats and conditions."""
 
-import math
+import operator
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from fractions import Fraction
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+from anypad.core.reals import NotUnderstood, Real, truncate
 from anypad.core.sizes import Size, is_zero
-from anypad.core.symbols import SYMBOLS, bounds, denominator, floor, terms
+from anypad.core.symbols import SYMBOLS, denominator
 
-# Below this, float32 holds a size exactly, and a quotient never rounds across a whole number.
-FLOAT32_EXACT = 2**23
 # A steeper one, like `n * 22050`, rounds at everyday lengths, and stays a run-time tensor.
 STEEPEST_FLOAT32 = 8
-_FINEST_FRACTION = 16
 _most, _least, _proves = SYMBOLS.maximum, SYMBOLS.minimum, SYMBOLS.proves
-
-
-class NotUnderstood(Exception):
-    """The result has no exact expression, so it stays a run-time tensor."""
-
-
-@dataclass(frozen=True)
-class Real:
-    """A float, as the exact number that it stands for."""
-
-    value: Size
-    whole: bool = True
-    rounded: bool = False
-    """The model's float is only near the value: good for a floor or a ceiling, not a product."""
-
-    @property
-    def growth(self) -> float:
-        """How many times a length its numerator may be. 0 if float32 is proved to hold it."""
-        numerator = self.value * denominator(self.value)
-        if _fits_float32(numerator):
-            return 0
-        large = [(c, f) for c, f in terms(numerator) if not _fits_float32(math.prod(f, start=c))]
-        if not all(len(factors) == 1 for _, factors in large):
-            return math.inf
-        return max(sum(abs(int(scale)) for scale, _ in large), 1)
 
 
 @dataclass(frozen=True)
@@ -50,32 +22,17 @@ class Condition:
     margin: Size
 
 
-def _fits_float32(size: Size) -> bool:
-    low, high = bounds(size)
-    return low > -FLOAT32_EXACT and high < FLOAT32_EXACT
-
-
 def lift(constant: Any) -> Any:
     """An element of a constant tensor, in the form that the operators here take."""
     if isinstance(constant, bool):
         return Condition(0 if constant else -1)
-    if not isinstance(constant, float):
-        return constant
-    # 10 * float32(0.1) is 1 in the model and just over 1 as a fraction: their ceilings differ.
-    if not (constant * _FINEST_FRACTION).is_integer():
-        raise NotUnderstood
-    return Real(int(constant)) if constant.is_integer() else Real(Fraction(constant), whole=False)
+    return Real.of(constant) if isinstance(constant, float) else constant
 
 
 def to_integer(x: Any) -> Size:
     if isinstance(x, Condition):
         return _least(_most(x.margin + 1, 0), 1)
-    if isinstance(x, Real):
-        if isinstance(x.value, Fraction):
-            return int(x.value)
-        divisor = 1 if x.whole else denominator(x.value)
-        return _truncate(x.value * divisor, divisor)
-    return x
+    return x.truncated() if isinstance(x, Real) else x
 
 
 def to_real(x: Any) -> Real:
@@ -91,62 +48,31 @@ def remainder(a: Any, b: Any, truncated: bool) -> Any:
         return Real(remainder(_whole(a), _whole(b), truncated))
     if not _proves(1, b):
         raise NotUnderstood
-    return a - b * _truncate(a, b) if truncated else a % b
+    return a - b * truncate(a, b) if truncated else a % b
 
 
 def _exact(x: Any) -> Size:
-    if isinstance(x, Condition) or (isinstance(x, Real) and x.rounded):
+    if isinstance(x, Condition):
         raise NotUnderstood
-    return x.value if isinstance(x, Real) else x
+    return x.exact() if isinstance(x, Real) else x
 
 
 def _whole(x: Any) -> Size:
-    if isinstance(x, Real) and not x.whole:
-        raise NotUnderstood
-    return _exact(x)
+    return x.integer() if isinstance(x, Real) else _exact(x)
 
 
 def _absolute(x: Size) -> Size:
     return _most(x, -x)
 
 
-def _truncate(a: Size, b: Size) -> Size:
-    if isinstance(b, int) and b == 1:
-        return a
-    return a // b if _proves(0, a) else _most(a, 0) // b - _most(-a, 0) // b
-
-
-def _add(a: Any, b: Any) -> Any:
-    if not isinstance(a, Real):
-        return a + b
-    if a.rounded or b.rounded:
-        _whole(b if a.rounded else a)
-    return Real(a.value + b.value, a.whole and b.whole, a.rounded or b.rounded)
-
-
-def _negate(x: Any) -> Any:
-    return replace(x, value=-x.value) if isinstance(x, Real) else -x
-
-
-def _multiply(a: Any, b: Any) -> Any:
-    return Real(_exact(a) * _exact(b), a.whole and b.whole) if isinstance(a, Real) else a * b
-
-
 def _divide(a: Any, b: Any) -> Any:
-    divisor = _exact(b)
     if isinstance(a, Real):
-        if not isinstance(divisor, int | Fraction) or divisor == 0:
-            raise NotUnderstood
-        factor = 1 / Fraction(divisor)
-        return Real(
-            _exact(a) * factor,
-            a.whole and factor.denominator == 1,
-            factor.denominator.bit_count() > 1,
-        )
+        return a / b
+    divisor = _exact(b)
     if _proves(1, divisor):
-        return _truncate(a, divisor)
+        return truncate(a, divisor)
     if _proves(divisor, -1):
-        return -_truncate(a, -divisor)
+        return -truncate(a, -divisor)
     raise NotUnderstood
 
 
@@ -183,17 +109,17 @@ def _where(condition: Condition, a: Any, b: Any) -> Any:
 
 
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    "Add": _add,
-    "Sub": lambda a, b: _add(a, _negate(b)),
-    "Mul": _multiply,
+    "Add": operator.add,
+    "Sub": lambda a, b: a + -b,
+    "Mul": operator.mul,
     "Div": _divide,
-    "Neg": _negate,
-    "Abs": lambda x: _extreme(_most)(x, _negate(x)),
+    "Neg": operator.neg,
+    "Abs": lambda x: _extreme(_most)(x, -x),
     "Relu": lambda x: _extreme(_most)(x, 0),
     "Max": _extreme(_most),
     "Min": _extreme(_least),
-    "Floor": lambda x: x if x.whole else Real(floor(x.value)),
-    "Ceil": lambda x: x if x.whole else Real(-floor(-x.value)),
+    "Floor": Real.floor,
+    "Ceil": Real.ceil,
     "Equal": lambda a, b: Condition(-_absolute(_difference(a, b))),
     "Less": lambda a, b: Condition(_difference(b, a) - 1),
     "LessOrEqual": lambda a, b: Condition(_difference(b, a)),

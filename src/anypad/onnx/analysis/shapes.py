@@ -12,11 +12,12 @@ from typing import TypeAlias
 import numpy as np
 import onnx_ir as ir
 
+from anypad.core.reals import NotUnderstood
 from anypad.core.sizes import Size, is_known, is_zero
 from anypad.core.symbols import SYMBOLS
 from anypad.onnx.analysis.facts import Fact
 from anypad.onnx.analysis.folding import integers, slice_ranges
-from anypad.onnx.analysis.scalars import ELEMENTWISE, NotUnderstood
+from anypad.onnx.analysis.scalars import ELEMENTWISE
 
 Lengths: TypeAlias = dict[int, Size]
 """The length of each axis of the first output that a rule knows."""

@@ -15,6 +15,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from anypad.core.errors import PadError, brief
+from anypad.core.reals import Real
 from anypad.core.sizes import Size
 from anypad.core.symbols import SYMBOLS, Symbolic, bounds, terms, unknown
 from anypad.onnx import files
@@ -29,7 +30,7 @@ from anypad.onnx.analysis.facts import (
 )
 from anypad.onnx.analysis.folding import INTEGER_TYPES, constant_of, fold
 from anypad.onnx.analysis.ranges import Ranges
-from anypad.onnx.analysis.scalars import STEEPEST_FLOAT32, Real
+from anypad.onnx.analysis.scalars import STEEPEST_FLOAT32
 from anypad.onnx.analysis.shapes import disputed_axes, known_lengths
 
 # For each operator, its first operand whose content decides a shape.

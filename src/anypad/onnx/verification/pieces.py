@@ -18,7 +18,7 @@ from anypad.onnx.verification.graphs import Place, Scope, kind
 from anypad.onnx.verification.reference import Reference, UnsupportedError
 from anypad.onnx.verification.runtimes import Feed, Outputs
 from anypad.onnx.verification.trials import Trial
-from anypad.onnx.verification.worker import Failure
+from anypad.verify.worker import Failure
 
 # What a rewritten pad and its widths are made of. A piece ends at any other operator.
 _GLUE = graphs.MOVERS | frozenset(

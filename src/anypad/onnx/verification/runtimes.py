@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 
 from anypad.onnx import files
-from anypad.onnx.verification.worker import Failure
+from anypad.verify.worker import Failure
 
 Feed: TypeAlias = dict[str, Any]
 Outputs: TypeAlias = list[Any]

@@ -18,7 +18,7 @@ from anypad.onnx.verification import graphs
 from anypad.onnx.verification.inputs import Daring, Input, Ranges, Use, make_up, read_inputs
 from anypad.onnx.verification.reference import Reference, Trace, UnsupportedError
 from anypad.onnx.verification.runtimes import Feed
-from anypad.onnx.verification.worker import Failure
+from anypad.verify.worker import Failure
 
 _ALWAYS = 17
 """So many sizes in a row are always tried: each remainder to 16."""

@@ -18,14 +18,15 @@ from anypad.onnx import files
 from anypad.onnx.analysis.ranges import Dims
 from anypad.onnx.targets import profile_for
 from anypad.onnx.verification import graphs, runtimes, words
-from anypad.onnx.verification.compare import EXACT, outputs_difference, tolerance
+from anypad.onnx.verification.compare import outputs_difference, tolerance
 from anypad.onnx.verification.culprit import first_failing_operator, named_operator
 from anypad.onnx.verification.graphs import Place
 from anypad.onnx.verification.inputs import conform, read_inputs, read_ranges
 from anypad.onnx.verification.pieces import Case, Piece, cut_out
 from anypad.onnx.verification.runtimes import Feed, Outputs
 from anypad.onnx.verification.trials import Trial, given_trials, made_up_trials
-from anypad.onnx.verification.worker import Failure, Worker
+from anypad.verify.compare import EXACT, allowed
+from anypad.verify.worker import Failure, Worker
 
 Inputs: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 WHOLE = "the whole model"
@@ -106,7 +107,7 @@ class Verification:
         if why:
             whole = _unverified(why)
             return self._report("nothing was run", dict.fromkeys(self._pads, whole), whole)
-        self._notes[:0] = words.tried(self._trials, inputs is None), words.allowed(self._share)
+        self._notes[:0] = words.tried(self._trials, inputs is None), allowed(self._share)
         version = next(iter(list(self._worker.stream(runtimes.version, self._runtime))))
         if isinstance(version, Failure):
             whole = _unverified(f"{self._runtime} does not start: {version.message}")

@@ -27,12 +27,6 @@ def tried(trials: Sequence[Trial], made_up: bool) -> str:
     return f"Tried {count}{': ' if spans else ''}{', '.join(spans)}."
 
 
-def allowed(share: float) -> str:
-    if not share:
-        return "The model only moves data, so it must match exactly."
-    return f"An output may differ by {share:g} of its largest magnitude."
-
-
 def at(label: str) -> str:
     return f" at {label}" if label else ""
 

@@ -1,0 +1,1 @@
+"""What every target's verification shares: sizes, made-up values, the comparison, the worker."""
