@@ -6,13 +6,14 @@ from types import ModuleType
 from anypad import compat
 from anypad.api import pad
 from anypad.batching import stack
-from anypad.core.errors import PadError
+from anypad.core.errors import PadError, PadWarning
 from anypad.explain import explain
 from anypad.fitting import crop_to, pad_same, pad_to
 from anypad.kernel import get_num_threads, set_num_threads
 
 __all__ = [
     "PadError",
+    "PadWarning",
     "compat",
     "crop_to",
     "explain",

@@ -14,6 +14,12 @@ class PadError(ValueError):
     __module__ = "anypad"
 
 
+class PadWarning(UserWarning):
+    """A result that may be wrong at some of the sizes that were declared."""
+
+    __module__ = "anypad"
+
+
 def brief(value: object) -> str:
     """A one-line `repr` of bounded length."""
     return " ".join(_BRIEF.repr(value).split())

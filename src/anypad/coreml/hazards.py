@@ -13,7 +13,7 @@ import torch
 
 from anypad.core import symbols
 from anypad.coreml.shapes import Accepted, in_words, largest, rising
-from anypad.coreml.sources import is_users, user_frames, user_line
+from anypad.export.sources import is_users, user_frames, user_line
 from anypad.coreml.torch_ops import LoweredPad
 from anypad.lowering.report import Finding, Status
 

@@ -1,22 +1,26 @@
-"""Pads as `torch.nn` modules: `Pad`, and a drop-in for each of torch's own 15."""
+"""Pads as `torch.nn` modules, with a drop-in for each of torch's own 15, and `export`."""
 
 # These classes are pickled with users' models. Keep them in this module, and keep their
 # attributes as they are: a later release must run on the state that an earlier one stored.
 
+import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from anypad.api import pad
 from anypad.compat.torch import pad as pad_as_torch
 from anypad.core.arguments import Axes, Interior, Modes, Widths, is_sequence, parse_integer
-from anypad.core.errors import PadError, brief, missing_extra
+from anypad.core.errors import PadError, PadWarning, brief, missing_extra
 
 try:
     from torch import Tensor, nn
 except ImportError as error:
     raise missing_extra("torch", error) from error
+
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
 
 __all__ = [
     "CircularPad1d",
@@ -35,7 +39,29 @@ __all__ = [
     "ZeroPad1d",
     "ZeroPad2d",
     "ZeroPad3d",
+    "export",
 ]
+
+
+def export(
+    module: nn.Module,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    **options: Any,
+) -> "ExportedProgram":
+    """`torch.export.export`, with its arguments, for a module that decides its padding in Python.
+
+    A branch on sizes whose arms only pad, crop or compute widths becomes one pad. Whatever else
+    the capture assumes, and the declared sizes do not imply, is announced with a `PadWarning`.
+    """
+    from anypad.export.capture import capture
+
+    captured = capture(module, args, kwargs, dynamic_shapes, options)
+    for doubt in captured.guards.doubts():
+        warnings.warn(": ".join(filter(None, (doubt.source, doubt.words))), PadWarning, 2)
+    return captured.program
 
 
 class Pad(nn.Module):

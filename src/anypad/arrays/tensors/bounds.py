@@ -2,7 +2,8 @@
 
 import math
 import operator
-from functools import lru_cache, reduce
+from collections.abc import Callable
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import torch
@@ -38,7 +39,7 @@ _named = lru_cache(maxsize=1024)(unknown)
 def bound_of(size: Any) -> Size:
     """A `SymInt` or a traced 0-d tensor in anypad's symbols."""
     if isinstance(size, torch.SymInt):
-        return _from_sympy(size.node.expr, size.node.shape_env)
+        return from_sympy(size.node.expr, partial(_symbol, size.node.shape_env))
     return _from_trace(torch._C._get_value_trace(size), _DEEPEST)  # type: ignore[attr-defined]
 
 
@@ -47,15 +48,23 @@ def combine(op: IndexOp, a: Size, b: Size) -> Size:
     return (extremes.get(op) or getattr(operator, op))(a, b)
 
 
-def _from_sympy(expr: Any, shape_env: Any) -> Size:
+def from_sympy(expr: Any, leaf: Callable[[Any], Size]) -> Size:
+    """torch's integer expression. `leaf` gives the size of a part, or None to take it apart."""
     if expr.is_Integer:
         return int(expr)
+    if (size := leaf(expr)) is not None:
+        return size
     op = _SYMPY_OPS.get(type(expr).__name__)
     if op and all(arg.is_integer for arg in expr.args):
-        parts = [_from_sympy(arg, shape_env) for arg in expr.args]
-        return reduce(lambda a, b: combine(op, a, b), parts)
+        return reduce(partial(combine, op), (from_sympy(arg, leaf) for arg in expr.args))
+    if expr.is_Pow and expr.exp == 2:
+        return (base := from_sympy(expr.base, leaf)) * base
+    return _named(str(expr))
+
+
+def _symbol(shape_env: Any, expr: Any) -> Size:
     if not expr.is_Symbol:
-        return _named(str(expr))
+        return None
     span = shape_env.bound_sympy(expr)
     low = int(span.lower) if span.lower.is_Integer else -math.inf
     high = int(span.upper) if span.upper.is_Integer else math.inf

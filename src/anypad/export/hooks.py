@@ -1,0 +1,205 @@
+"""Every private name of torch that capture uses."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import sympy
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.export import _patches
+from torch.export import dynamic_shapes as _dims
+from torch.fx.experimental import _config, symbolic_shapes
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._sympy import functions as _functions
+
+__all__ = ["pytree"]
+
+Expr: TypeAlias = Any
+"""A SymPy expression or condition, in torch's symbols and functions."""
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+FloorDiv: Any = _functions.FloorDiv
+Mod: Any = _functions.PythonMod
+Max: Any = _functions.Max
+Min: Any = _functions.Min
+Hint: Any = _dims._DimHint
+
+
+def expr_of(number: Any) -> Expr:
+    return number.node.expr if isinstance(number, SYMBOLIC) else sympy.sympify(number, strict=True)
+
+
+def example_of(number: Any) -> Any:
+    """The value at the example's size. A program that was read from a file may have none."""
+    return number.node.hint if isinstance(number, SYMBOLIC) else number
+
+
+def shape_env_of(number: Any) -> Any:
+    return number.node.shape_env
+
+
+def guards_suppressed(shape_env: Any) -> bool:
+    return bool(shape_env._suppress_guards_tls())
+
+
+def holds_data(tensor: torch.Tensor) -> bool:
+    return not isinstance(tensor, FakeTensor) and not tensor.is_meta
+
+
+def stored_number(tensor: torch.Tensor) -> Any:
+    """The element of a real tensor, read without the capture seeing it."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction():  # type: ignore[no-untyped-call]
+        return tensor.item()
+
+
+def storage_of(tensor: torch.Tensor) -> int:
+    """Equal for views of the same memory."""
+    with torch._C.DisableTorchFunction():
+        return int(tensor.untyped_storage()._cdata) if tensor.layout is torch.strided else 0
+
+
+def writes_to(tensor: torch.Tensor) -> int:
+    """A count that rises with each write to the tensor or to a view of it."""
+    with torch._C.DisableTorchFunction():
+        return 0 if tensor.is_inference() else int(tensor._version)
+
+
+def tables_of(module: torch.nn.Module) -> list[dict[Any, Any]]:
+    """Where a module keeps what is no plain attribute."""
+    return [module._buffers, module._parameters, module._modules]
+
+
+def hooks_of(module: torch.nn.Module) -> list[dict[int, Any]]:
+    return [module._forward_pre_hooks, module._forward_hooks]
+
+
+def ones_as_symbols(on: bool) -> Any:
+    """A context in which an example's length of 1 may be dynamic."""
+    return _config.patch(backed_size_oblivious=on)  # type: ignore[attr-defined]
+
+
+def around_call(module: torch.nn.Module, around: Callable[..., Any]) -> None:
+    """Give this instance's calls, with their hooks, to `around(call, args, kwargs)`."""
+    call = module._call_impl
+    vars(module)["_call_impl"] = lambda *args, **kwargs: around(call, args, kwargs)
+
+
+def named_inputs(module: torch.nn.Module, args: Any, kwargs: Any) -> dict[str, Any]:
+    return dict(_dims._combine_args(module, args, kwargs))  # type: ignore[no-untyped-call]
+
+
+def dims_of_inputs(
+    module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any
+) -> list[tuple[str, Any, Any]]:
+    """The name, the value and the entry in `dynamic_shapes` of each input."""
+    combined = named_inputs(module, args, kwargs)
+    if not isinstance(dynamic_shapes, dict):
+        dynamic_shapes = dict(zip(combined, dynamic_shapes, strict=False))
+    found = []
+
+    def visit(path: Any, value: Any, entry: Any) -> None:
+        found.append((path[0].key + pytree.keystr(path[1:]), value, entry))
+
+    _dims._tree_map_with_path(visit, combined, dynamic_shapes, tree_name="inputs")
+    return found
+
+
+def check_dims(module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> None:
+    """Raises torch's error for `dynamic_shapes` that do not fit the inputs."""
+    wrapped = pytree.tree_map_only(int, _dims._IntWrapper, (args, kwargs))
+    _dims._check_dynamic_shapes(named_inputs(module, *wrapped), dynamic_shapes)  # type: ignore[no-untyped-call]
+
+
+def guard_sources(program: torch.export.ExportedProgram) -> tuple[list[str], dict[str, Any]]:
+    """The program's guards as Python source, and the names that it may use."""
+    return list(program._guards_code), dict(symbolic_shapes.SYMPY_INTERP)
+
+
+@contextlib.contextmanager
+def answering(
+    shape_env: Any, guard: Callable[..., Any], fact: Callable[[Expr], Any], files: set[str]
+) -> Iterator[None]:
+    """Put one capture's questions about sizes to these functions. No class is changed.
+
+    `guard` stands in for `evaluate_expr`. `fact` answers what needs no guard: True or False, None
+    if it depends on the size, and NotImplemented to ask torch.
+    """
+    static = shape_env._maybe_evaluate_static
+
+    def evaluate_static(expr: Expr, **options: Any) -> Any:
+        plain = not any(options.values()) and options.get("axioms") is None
+        answer = fact(expr) if plain else NotImplemented
+        return static(expr, **options) if answer is NotImplemented else sympy.sympify(answer)
+
+    # torch tells an `assert` on data from a branch by the first frame outside these files.
+    skipped = symbolic_shapes.uninteresting_files()
+    added = (files | {__file__}) - skipped
+    skipped |= added
+    vars(shape_env).update(evaluate_expr=guard, _maybe_evaluate_static=evaluate_static)
+    try:
+        yield
+    finally:
+        del shape_env.evaluate_expr, shape_env._maybe_evaluate_static
+        skipped -= added
+
+
+@contextlib.contextmanager
+def tidying(shape_env: Any, tidy: Callable[[Expr], Expr]) -> Iterator[None]:
+    """Have each of torch's sizes read as `tidy` writes it."""
+    replace = shape_env.replace
+    shape_env.replace = lambda expr: tidy(replace(expr))
+    shape_env._replacements_version_counter += 1
+    try:
+        yield
+    finally:
+        del shape_env.replace
+
+
+@contextlib.contextmanager
+def looping_recurrences() -> Iterator[None]:
+    """torch finds the shape of an LSTM or a GRU by unrolling it, which fixes its length."""
+    with (
+        _patches.register_lstm_while_loop_decomposition(),
+        _patches.register_gru_while_loop_decomposition(),
+    ):
+        yield
+
+
+def strides_of(tensor: torch.Tensor) -> set[Expr]:
+    """Those that are not also one of its lengths."""
+    with torch._C.DisableTorchFunction():
+        strides = tensor.stride() if tensor.layout is torch.strided else ()
+        return set(map(expr_of, strides)) - set(map(expr_of, tensor.shape))
+
+
+def ask_torch(shape_env: Any, *args: Any, **kwargs: Any) -> Any:
+    """torch's own answer, which it keeps as a guard unless it can prove it."""
+    return type(shape_env).evaluate_expr(shape_env, *args, **kwargs)
+
+
+def torch_proves(shape_env: Any, condition: Expr) -> bool:
+    return type(shape_env)._maybe_evaluate_static(shape_env, condition) is sympy.true
+
+
+def recorded(shape_env: Any, symbols: Any) -> Iterator[Expr]:
+    """All that torch holds true of these symbols, however it came to."""
+    yield from (guard.expr for guard in shape_env.guards)
+    for symbol in symbols:
+        span = shape_env.var_to_range[symbol]
+        yield from [symbol >= span.lower] if span.lower > 2 else []
+        yield from [symbol <= span.upper] if span.upper < sys.maxsize - 1 else []
+
+
+def allow_guards(shape_env: Any) -> None:
+    """torch ends with an error if a named `Dim` has a guard. Have it keep the guard instead."""
+
+    def produce_guards(*args: Any, equalities_inputs: Any, **options: Any) -> Any:
+        del shape_env.produce_guards
+        object.__setattr__(equalities_inputs, "warn_only", True)
+        options |= {"input_contexts": None, "equalities_inputs": equalities_inputs}
+        return shape_env.produce_guards(*args, **options)
+
+    shape_env.produce_guards = produce_guards

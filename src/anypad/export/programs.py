@@ -1,0 +1,124 @@
+"""An exported program, with what is known of its sizes."""
+
+import ast
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import sympy
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+
+from anypad.export import hooks, sources
+from anypad.export.dims import Axis, Sizes, declared_axes
+from anypad.export.guards import Assumption, Guards
+from anypad.export.hooks import Expr, pytree
+from anypad.export.session import Merged
+
+_aten = torch.ops.aten
+
+
+@dataclass(frozen=True)
+class Captured:
+    program: ExportedProgram
+    guards: Guards
+    merged: tuple[Merged, ...] = ()
+
+    @property
+    def sizes(self) -> Sizes:
+        return self.guards.sizes
+
+
+def input_values(program: ExportedProgram) -> list[Any]:
+    """torch's stand-in for each of the user's inputs, in their flat order."""
+    nodes = program.graph.find_nodes(op="placeholder")
+    pairs = zip(nodes, program.graph_signature.input_specs, strict=True)
+    return [node.meta.get("val") for node, spec in pairs if spec.kind.name == "USER_INPUT"]
+
+
+def read_program(program: ExportedProgram, dynamic_shapes: Any) -> Captured:
+    """For a program that was captured elsewhere: its guards are all that it shows."""
+    values = input_values(program)
+    args, kwargs = pytree.tree_unflatten(values, program.call_spec.in_spec)
+    module = program.module()
+    inputs = hooks.named_inputs(module, args, kwargs)
+    own = list(_axes(program, inputs))
+    axes = declared_axes(module, args, kwargs, dynamic_shapes) if dynamic_shapes else own
+    guards = Guards(Sizes(axes), general=False)
+    read = guards.sizes.read
+    ranges = [read(a.length) >= a.low for a in own if a.low]
+    ranges += [read(a.length) <= a.high for a in own if a.high is not None]
+    found = [Assumption(condition, "") for condition in ranges]
+    found += [Assumption(read(c), "", not dynamic_shapes) for c in _conditions(program, inputs)]
+    for node in program.graph.find_nodes(op="call_function", target=_aten._assert_scalar.default):
+        if isinstance(asserted := node.args[0], fx.Node):
+            line = sources.user_line(node.meta.get("stack_trace"))
+            found.append(Assumption(read(asserted.meta["val"]), line))
+    for assumption in found:
+        if guards.sizes.knows(assumption.condition):
+            guards.keep(assumption, tell_torch=False)
+    return Captured(program, guards)
+
+
+def _axes(program: ExportedProgram, inputs: dict[str, Any]) -> Iterator[Axis]:
+    for path, value in pytree.tree_flatten_with_path(inputs)[0]:
+        name = path[0].key + pytree.keystr(path[1:])  # type: ignore[attr-defined]
+        tensor = isinstance(value, torch.Tensor)
+        for i, length in enumerate(value.shape if tensor else [value]):
+            if isinstance(length, torch.SymInt) and (expr := hooks.expr_of(length)).free_symbols:
+                (symbol,) = expr.free_symbols
+                span = program.range_constraints[symbol]
+                low = int(span.lower) if span.lower > 2 else None
+                high = int(span.upper) if span.upper < sys.maxsize - 1 else None
+                axis = Axis(
+                    f"{name}.shape[{i}]" if tensor else name, length, low, high, str(symbol)
+                )
+                if expr != symbol:  # an axis of `4 * d`, say, is known by its `d`
+                    root = (length - int(expr.subs(symbol, 0))) // int(expr.coeff(symbol))
+                    yield replace(
+                        axis,
+                        name=f"({axis.name} - {expr.subs(symbol, 0)}) // {expr.coeff(symbol)}",
+                        length=root,
+                    )
+                else:
+                    yield axis
+
+
+def _conditions(program: ExportedProgram, inputs: dict[str, Any]) -> Iterator[Any]:
+    """torch keeps its guards as Python source, and runs that whenever the program runs."""
+    texts, names = hooks.guard_sources(program)
+    names |= {"L": inputs, "max": _symbolic(torch.sym_max), "min": _symbolic(torch.sym_min)}
+
+    def value(node: ast.expr) -> Expr:
+        if isinstance(node, ast.BoolOp):
+            return (sympy.And if isinstance(node.op, ast.And) else sympy.Or)(
+                *map(value, node.values)
+            )
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            return ~value(node.operand)
+        return hooks.expr_of(eval(compile(ast.Expression(node), "<guard>", "eval"), names))
+
+    return (value(ast.parse(text, mode="eval").body) for text in texts)
+
+
+def _symbolic(pick: Any) -> Any:
+    return lambda *values: reduce(pick, values)
+
+
+def remove_unused_sizes(program: ExportedProgram) -> None:
+    """What the arms of a branch computed, and the 0-d tensors that were read as sizes."""
+    graph = program.graph
+    for node in reversed(graph.nodes):
+        value = node.meta.get("val")
+        if node.op != "call_function" or node.is_impure() or node.meta.get("unbacked_bindings"):
+            continue
+        if isinstance(value, hooks.SYMBOLIC) or (
+            isinstance(value, torch.Tensor) and not value.ndim
+        ):
+            if all(user.target is _aten._assert_tensor_metadata.default for user in node.users):
+                for unused in (*node.users, node):
+                    graph.erase_node(unused)
+    program.graph_module.recompile()
