@@ -5,16 +5,21 @@ export CI := true
 # Without cached bytecode, each of the tests' many processes would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
+GRAPHS ?= 20000
+SEED ?= 0
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard src/anypad/kernel/*/*.cpp src/anypad/kernel/*/*.h)
 
-.PHONY: demo test lint sanitize test-arm bench bench-models docs
+.PHONY: demo test fuzz lint sanitize test-arm bench bench-models docs
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
 test: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+fuzz: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -c "from support import fuzz; exit(fuzz.main($(GRAPHS), $(SEED)))"
 
 lint: .venv/installed
 	$(BIN)/ruff check .

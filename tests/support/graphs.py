@@ -12,6 +12,12 @@ def info(name, dtype, shape):
     return helper.make_tensor_value_info(name, kind, shape)
 
 
+def parse(text, opset=19):
+    return onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]> {text}'
+    )
+
+
 class Graph:
     def __init__(self, opset=19, outer=None):
         self.opset = opset

@@ -10,6 +10,7 @@ from anypad.onnx import files
 from anypad.onnx.verification import runtimes
 from anypad.onnx.verification.graphs import inlined
 from anypad.onnx.verification.reference import Reference
+from anypad.onnx.verification.verdicts import Verification, runtime_for
 from anypad.verify.worker import Failure, Worker
 
 RUNTIMES = ("onnxruntime", "openvino", "tvm")
@@ -37,6 +38,12 @@ def run_each(runtime, model, feeds):
 
 def run(runtime, model, feed):
     return run_each(runtime, model, [feed])[0]
+
+
+def verify(original, fixed=None, target="onnxruntime", **options):
+    """`anypad.onnx.verify`, in a worker that the tests share."""
+    models = files.load(original), files.load(original if fixed is None else fixed)
+    return Verification(*models, target, worker(runtime_for(target))).report(**options)
 
 
 def meaning(model, feed):

@@ -231,3 +231,44 @@ def test_the_demo_shows_tvm_refusing_and_then_right_without_torch():
     assert result.returncode == 0, result.stderr
     assert "TVM refuses it" in result.stdout
     assert "[3. 1. 2. 3. 1. 2.]" in result.stdout
+
+
+class TestFilesAreLeftWhole:
+    def test_an_output_that_ends_in_a_slash_is_refused(self):
+        assert anypad("fix m.onnx -t tvm --no-verify -o new/").exit_code == 2
+        assert not Path("new").exists()
+
+    def test_a_full_stdout_gets_one_line(self):
+        command = [sys.executable, "-m", "anypad", "check", "m.onnx", "--json"]
+        with open("/dev/full", "w") as full:
+            done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+        assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
+
+    def test_sigterm_leaves_no_draft(self):
+        code = """import os, signal, anypad.onnx
+os.fsync = lambda file: signal.raise_signal(signal.SIGTERM)
+anypad.onnx.fix("m.onnx", "tvm").save("out.onnx")"""
+        assert (python(code).returncode, os.listdir()) == (-15, ["m.onnx"])
+
+    def test_a_model_linked_as_in_a_hub_cache_is_fixed_in_place(self, model):
+        weights = np.arange(2000, dtype=np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "weights"))
+        for folder in ("blobs", "snapshot"):
+            os.mkdir(folder)
+        onnx.save(model, "blobs/m.onnx", save_as_external_data=True, location="w.data")
+        blobs = {path: path.read_bytes() for path in Path("blobs").iterdir()}
+        for path in blobs:
+            Path("snapshot", path.name).symlink_to(".." / path)
+        line = "fix snapshot/m.onnx -t openvino -o snapshot/m.onnx --overwrite-input --no-verify"
+        assert anypad(line).exit_code == 0
+        stored = {tensor.name: tensor for tensor in onnx.load("snapshot/m.onnx").graph.initializer}
+        assert np.array_equal(onnx.numpy_helper.to_array(stored["weights"]), weights)
+        assert all(path.read_bytes() == data for path, data in blobs.items())
+
+
+def test_accept_clears_a_finding_in_the_report_and_the_verification(model):
+    model.producer_name, model.graph.node[0].attribute[0].s = "pytorch", b"reflect"
+    onnx.save(model, "m.onnx")
+    assert anypad("fix m.onnx -t onnxruntime -o out.onnx --no-verify").exit_code == 1
+    result = anypad("fix m.onnx -t onnxruntime -o out.onnx --accept frozen-reflect")
+    assert (result.exit_code, result.stdout.count("Accepted by the user")) == (0, 2)

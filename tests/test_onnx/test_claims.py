@@ -6,15 +6,16 @@ A failure after a runtime's upgrade may mean that the runtime mended a pad: upda
 import runpy
 from pathlib import Path
 
-import numpy as np
 import onnx
 import pytest
 from support import runtimes
+from support.graphs import op_types
 from support.pad_kinds import KINDS
 
 import anypad.onnx
 from anypad.lowering.report import Status
 from anypad.onnx.targets import TARGETS
+from anypad.verify.compare import FLOAT, difference
 
 
 def outcome(runtime, model, case):
@@ -22,7 +23,8 @@ def outcome(runtime, model, case):
         (got,) = runtimes.run(runtime, model, case.feeds[0])
     except runtimes.RuntimeFailure:
         return Status.REFUSED
-    return Status.RUNS if np.array_equal(got, case.expected[0]) else Status.WRONG
+    rounds = runtime == "onnxruntime_qnn" and got.dtype.kind == "f"
+    return Status.WRONG if difference(got, case.expected[0], FLOAT * rounds) else Status.RUNS
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -38,10 +40,32 @@ def test_the_runtime_does_what_check_and_fix_say(target, kind):
         assert stock is finding.status
     fixed = anypad.onnx.fix(case.model, target)
     if stock is Status.RUNS:
-        assert fixed.model == case.model
+        assert fixed.model == case.model or "up to 1.30" in finding.reason
     else:
         assert fixed.report.ok == (outcome(target, fixed.model, case) is Status.RUNS)
         assert fixed.report.ok or (target, kind[-7:]) == ("openvino", "64 data")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_qnn_does_what_check_and_fix_say(kind):
+    case = KINDS[kind]
+    (finding,) = anypad.onnx.check(case.model, "ort-qnn").findings
+    stock = outcome("onnxruntime_qnn", case.model, case)
+    assert stock is (Status.REFUSED if finding.status is Status.CONDITIONAL else finding.status)
+    fixed = anypad.onnx.fix(case.model, "ort-qnn")
+    after = stock if fixed.model == case.model else outcome("onnxruntime_qnn", fixed.model, case)
+    assert fixed.report.ok == (after is Status.RUNS)
+
+
+def test_rewrites_use_only_operators_that_the_target_has():
+    for kind, case in KINDS.items():
+        fixed = anypad.onnx.fix(case.model, "ort-coreml").model
+        added = set(op_types(fixed)) - set(op_types(case.model))
+        assert added <= {"Concat", "Gather", "Pad", "Reshape", "Slice"}, kind
+        assert "Slice" not in added or "dynamic" not in kind
+    casts = anypad.onnx.fix(KINDS["uint8 data"].model, "tensorrt").model.graph.node
+    types = [node.attribute[0].i for node in casts if node.op_type == "Cast"]
+    assert types == [onnx.TensorProto.FLOAT, onnx.TensorProto.UINT8]
 
 
 @pytest.mark.parametrize("target", [name for name in TARGETS if not TARGETS[name].runtime])
@@ -50,7 +74,8 @@ def test_rewrites_for_documented_targets_have_the_right_values_and_form(target):
         fixed = anypad.onnx.fix(case.model, target)
         assert "documentation" in fixed.report.basis
         onnx.checker.check_model(fixed.model)
-        assert outcome("onnxruntime", fixed.model, case) is Status.RUNS, kind
+        if fixed.model != case.model:
+            assert outcome("onnxruntime", fixed.model, case) is Status.RUNS, kind
         again = anypad.onnx.check(fixed.model, target)
         assert again.ok or not fixed.report.ok, kind
         assert not any(finding.fix for finding in again.findings), kind

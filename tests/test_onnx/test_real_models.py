@@ -17,8 +17,8 @@ import anypad.onnx
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
 
-def run_fixed(model, target, feeds):
-    fixed = anypad.onnx.fix(model, target)
+def run_fixed(model, target, feeds, **options):
+    fixed = anypad.onnx.fix(model, target, **options)
     assert fixed.report.ok, fixed.report
     return [outputs[0] for outputs in runtimes.run_each(target, fixed.model, feeds)]
 
@@ -64,7 +64,7 @@ def exported(request):
 def test_both_torch_exporters(exported, target):
     module, model, has_stacks = exported
     inputs = [torch.randn(1, 2, 5, n) for n in (3, 4, 5, 6, 13)]
-    results = run_fixed(model, target, [{"x": x.numpy()} for x in inputs])
+    results = run_fixed(model, target, [{"x": x.numpy()} for x in inputs], accept="frozen-reflect")
     for x, got in zip(inputs, results, strict=True):
         np.testing.assert_allclose(got, module(x).detach().numpy(), atol=1e-5)
     if has_stacks:
@@ -74,9 +74,12 @@ def test_both_torch_exporters(exported, target):
 def test_encodec_runs_on_stock_tvm():
     module = encoder()
     model = export(module)
-    assert not anypad.onnx.check(model, "tvm").ok
+    # The module extends a short input before it reflects, and the trace lost that branch.
+    doubted = [f for f in anypad.onnx.fix(model, "tvm").report.findings if f.status != "runs"]
+    assert {finding.status for finding in doubted} == {"unknown"}
+    assert any("at n = 1 to 1920; export with `anypad convert`" in f.reason for f in doubted)
     inputs = [torch.randn(1, 1, n) for n in (2560, 2561, 3333)]
-    results = run_fixed(model, "tvm", [{"x": x.numpy()} for x in inputs])
+    results = run_fixed(model, "tvm", [{"x": x.numpy()} for x in inputs], dims={"n": (1921, None)})
     for x, got in zip(inputs, results, strict=True):
         np.testing.assert_allclose(got, module(x).detach().numpy(), atol=1e-5)
     # A stated range reaches through every convolution, and proves each reflect narrow enough.

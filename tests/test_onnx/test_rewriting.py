@@ -255,17 +255,16 @@ def test_an_invalid_pad_is_named(operands, mode, words):
         anypad.onnx.check(g.model(y, np.float32, 1, check=False), "tvm")
 
 
-def test_a_huge_constant_is_refused_and_never_made():
+def test_a_huge_constant_is_unknown_and_never_made():
     g = Graph()
     huge = g.op("ConstantOfShape", [10**12], value=onnx.numpy_helper.from_array(np.array([1])))
     y = g.op("Pad", g.input("x", np.float32, [5]), g.op("Slice", huge, [0], [2]))
-    with pytest.raises(PadError, match="past the limit of 65,536"):
-        anypad.onnx.check(g.model(y, np.float32, 1), "tvm")
+    assert "computed[0]" in anypad.onnx.check(g.model(y, np.float32, 1), "tvm").findings[0].form
 
 
 @pytest.mark.parametrize(
     ("depth", "calls", "last", "words"),
-    [(2000, 1, "Pad", "24 levels"), (22, 2, "Pad", "500,000"), (3, 1, "F0", "calls itself")],
+    [(2000, 1, "Pad", "100 levels"), (22, 2, "Pad", "500,000"), (3, 1, "F0", "calls itself")],
 )
 def test_functions_past_a_limit_are_refused(depth, calls, last, words):
     g = Graph(2)

@@ -10,6 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 from support import runtimes
+from support.graphs import parse
+from support.runtimes import verify
 
 import anypad.onnx
 from anypad import PadError
@@ -17,16 +19,10 @@ from anypad.lowering.report import Status
 from anypad.onnx import files
 from anypad.onnx.verification import runtimes as real
 from anypad.onnx.verification.inputs import read_ranges
-from anypad.onnx.verification.trials import made_up_trials
-from anypad.onnx.verification.verdicts import WHOLE, Verification
+from anypad.onnx.verification.trials import Trial, made_up_trials
+from anypad.onnx.verification.verdicts import WHOLE
 from anypad.verify.compare import difference
 from anypad.verify.worker import Failure, Worker
-
-
-def parse(text, opset=19):
-    return onnx.parser.parse_model(
-        f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]> {text}'
-    )
 
 
 def line(mode, before, after, length="n", dtype="float", then="Identity(p)"):
@@ -34,19 +30,13 @@ def line(mode, before, after, length="n", dtype="float", then="Identity(p)"):
         {{ p = Pad<mode = "{mode}">(x, w)  y = {then} }}""")
 
 
-def verify(original, fixed=None, target="onnxruntime", **options):
-    """`anypad.onnx.verify`, in a worker that the tests share."""
-    worker = runtimes.worker(target if target in runtimes.RUNTIMES else "onnxruntime")
-    models = files.load(original), files.load(original if fixed is None else fixed)
-    return Verification(*models, target, worker).report(**options)
-
-
 def statuses(report):
     return {finding.where: finding.status for finding in report.findings}
 
 
 def trials(model, dims=None):
-    return list(made_up_trials(files.load(model), read_ranges(model, dims), overrides=True))
+    found = made_up_trials(files.load(model), read_ranges(model, dims), overrides=True)
+    return [trial for trial in found if isinstance(trial, Trial)]
 
 
 def to_multiple(multiple, stride=1):

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 from typing import Annotated
 
@@ -10,6 +11,7 @@ import typer
 
 from anypad.cli.explain import Command, explain
 from anypad.cli.models import check, fix, verify
+from anypad.core.termination import unwinding_on_termination
 
 __all__ = ["main"]
 
@@ -55,4 +57,11 @@ def main() -> None:
     atexit.register(_skip_the_last_collections)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    app(prog_name="anypad")
+    try:
+        with unwinding_on_termination():
+            app(prog_name="anypad")
+    except OSError as error:  # A command reports its own files, so this is about stdout.
+        # Python would try the same write again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        print(f"error: cannot print the report: {error.strerror or error}", file=sys.stderr)
+        sys.exit(2)

@@ -5,46 +5,55 @@ import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from anypad.core.errors import PadError, brief
 
+Sizes: TypeAlias = tuple[int, int | None] | tuple[int, int | None, int]
 _NUMBER = r"\d+(?:_\d+)*"
 _RANGE = re.compile(
-    rf"(?P<low>{_NUMBER})?\s*(?:(?P<to>:|\.\.|(?<=[\d\s])-)\s*(?P<high>{_NUMBER})?)?"
+    rf"(?P<low>{_NUMBER})?\s*(?:(?P<to>:|\.\.|(?<=[\d\s])-)\s*(?P<high>{_NUMBER})?"
+    rf"\s*(?::\s*(?P<multiple>{_NUMBER}))?)?"
 )
 
 
-def parse_dims(texts: Sequence[str]) -> dict[str, tuple[int, int | None]] | None:
-    dims: dict[str, tuple[int, int | None]] = {}
+def parse_dims(texts: Sequence[str]) -> dict[str, Sizes] | None:
+    dims: dict[str, Sizes] = {}
     for text in texts:
         name, _, sizes = (part.strip() for part in text.rpartition("="))
         found = _RANGE.fullmatch(sizes) if len(sizes) < 60 else None
-        if not name or not found or not (found["low"] or found["high"]):
+        if not name or not found or not (found["low"] or found["high"] or found["multiple"]):
             raise PadError(
                 f"cannot read --dim {brief(text)}; write NAME=SIZE, NAME=LOW:HIGH or NAME=LOW: "
-                "with plain whole numbers, and one --dim for each axis"
+                "with plain whole numbers, NAME=LOW:HIGH:MULTIPLE for multiples, "
+                "and one --dim for each axis"
             )
         low = int(found["low"] or 1)
         high = int(found["high"]) if found["high"] else None if found["to"] else low
-        if dims.setdefault(name, (low, high)) != (low, high):
+        stated: Sizes = (low, high, int(found["multiple"])) if found["multiple"] else (low, high)
+        if dims.setdefault(name, stated) != stated:
             raise PadError(f"--dim gives {brief(name)} two ranges; keep one")
     return dims or None
 
 
 def parse_targets(texts: Sequence[str]) -> list[str]:
-    names = [name.strip().lower().replace("_", "-") for text in texts for name in text.split(",")]
-    if texts and not any(names):
+    if not (names := parse_names(texts)) and texts:
         raise PadError("--target is empty; name one, such as onnxruntime")
-    return list(dict.fromkeys(filter(None, names)))
+    return names
 
 
 def parse_target(texts: Sequence[str]) -> str:
     if len(names := parse_targets(texts)) != 1:
         raise PadError(f"got the targets {brief(names)}; give one, and run again for each other")
     return names[0]
+
+
+def parse_names(texts: Sequence[str]) -> list[str]:
+    """From a flag that may be repeated, or hold a list with commas."""
+    names = (name.strip().lower().replace("_", "-") for text in texts for name in text.split(","))
+    return list(dict.fromkeys(filter(None, names)))
 
 
 def read_arrays(path: Path) -> dict[str, Any]:

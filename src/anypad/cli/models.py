@@ -1,6 +1,7 @@
 """`anypad check`, `fix` and `verify`."""
 
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from anypad.cli import printing
-from anypad.cli.arguments import parse_dims, parse_target, parse_targets, read_arrays
+from anypad.cli.arguments import parse_dims, parse_names, parse_target, parse_targets, read_arrays
 from anypad.core.errors import PadError
 from anypad.lowering.report import Report, Status
 
@@ -24,6 +25,13 @@ def _path(text: str) -> Path:
     return Path(text).expanduser() if text.startswith("~/") else Path(text)
 
 
+def _output(text: str) -> Path:
+    if os.path.basename(text) in ("", "."):  # A Path forgets the slash.
+        with printing.one_line_errors():
+            raise PadError(f"cannot write {text!r}: it is a folder; give the name of a file")
+    return _path(text)
+
+
 Model = Annotated[
     Path, typer.Argument(parser=_path, metavar="MODEL", help="An .onnx or a .pt2 file.")
 ]
@@ -35,7 +43,16 @@ Dims = Annotated[
     typer.Option(
         "--dim",
         metavar="NAME=LOW:HIGH",
-        help="The sizes that a named input axis takes: n=4000:96000, n=4000: or n=8. Repeatable.",
+        help="The sizes that a named input axis takes: n=4000:96000, n=4000:, n=8, or "
+        "n=32:1024:32 for multiples of 32. Repeatable.",
+    ),
+]
+Accepted = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--accept",
+        metavar="NAME",
+        help="Clear a finding that you know to be harmless. Its reason has the name. Repeatable.",
     ),
 ]
 Inputs = Annotated[
@@ -63,6 +80,7 @@ def check(
         ),
     ] = None,
     dim: Dims = None,
+    accept: Accepted = None,
     as_json: Json = False,
 ) -> None:
     """Say how each pad fares on each target.
@@ -72,12 +90,15 @@ def check(
     with printing.one_line_errors():
         targets, dims = parse_targets(target or ()), parse_dims(dim or ())
         if _is_coreml(model, targets):
+            _refuse_onnx_options(dims, accept)
             reports = [_coreml_files().check_file(model, dims)]
         else:
             from anypad.onnx.rewrite import check_targets
             from anypad.onnx.targets import TARGETS
 
-            reports = check_targets(model, targets or list(TARGETS), dims)
+            reports = check_targets(
+                model, targets or list(TARGETS), dims, parse_names(accept or ())
+            )
     ok = all(report.ok for report in reports)
     if as_json:
         printing.print_json({"ok": ok, "reports": [report.to_dict() for report in reports]})
@@ -91,9 +112,10 @@ def fix(
     model: Model,
     target: Target,
     output: Annotated[
-        Path, typer.Option("--output", "-o", parser=_path, metavar="OUT", help="The fixed model.")
+        Path, typer.Option("--output", "-o", parser=_output, metavar="OUT", help="The fixed model.")
     ],
     dim: Dims = None,
+    accept: Accepted = None,
     run: Annotated[
         bool | None,
         typer.Option(
@@ -125,6 +147,7 @@ def fix(
         if _is_coreml(model, [name]):
             if inputs or in_place:
                 raise PadError("--inputs and --overwrite-input are for ONNX models only")
+            _refuse_onnx_options(dims, accept)
             report, verification = _coreml_files().fix_file(model, output, dims, not skipped)
             written = [output]
         else:
@@ -134,11 +157,13 @@ def fix(
 
             original = files.load(model)
             files.check_destination(original, output)
-            fixed = onnx.fix(original, name, dims=dims)
+            fixed = onnx.fix(original, name, dims=dims, accept=parse_names(accept or ()))
             if run is None and not inputs:
                 skipped = missing_runtime(name)
             if not skipped:
-                verification = _verify(original, fixed._loaded, name, inputs, dims, time_limit)
+                verification = _verify(
+                    original, fixed._loaded, name, inputs, dims, time_limit, accept
+                )
             keep = in_place and verification is not None and _failed(verification)
             report, written = fixed.report, [] if keep else files.save(fixed._loaded, output)
     ok = report.ok and (verification is None or verification.ok)
@@ -167,6 +192,7 @@ def verify(
         typer.Argument(parser=_path, metavar="FIXED", help="What to run; ORIGINAL by default."),
     ] = None,
     dim: Dims = None,
+    accept: Accepted = None,
     inputs: Inputs = None,
     time_limit: TimeLimit = 600,
     as_json: Json = False,
@@ -183,7 +209,7 @@ def verify(
 
         meant = files.load(original)
         ran = meant if fixed is None else files.load(fixed)
-        report = _verify(meant, ran, name, inputs, dims, time_limit)
+        report = _verify(meant, ran, name, inputs, dims, time_limit, accept)
     if as_json:
         printing.print_json(report.to_dict())
     else:
@@ -201,6 +227,11 @@ def _is_coreml(model: Path, targets: list[str]) -> bool:
             "for an ONNX model on Core ML, use --target ort-coreml"
         )
     return exported
+
+
+def _refuse_onnx_options(dims: Any, accept: list[str] | None) -> None:
+    if accept or any(len(sizes) > 2 for sizes in (dims or {}).values()):
+        raise PadError("--accept and a multiple in --dim are for ONNX models only")
 
 
 def _coreml_files() -> ModuleType:
@@ -228,12 +259,21 @@ def _verify(
     paths: list[Path] | None,
     dims: Any,
     time_limit: int,
+    accept: list[str] | None,
 ) -> Report:
     from anypad import onnx
 
     inputs = [read_arrays(path) for path in paths] if paths else None
     with printing.showing_progress():
-        return onnx.verify(original, fixed, target, inputs=inputs, dims=dims, time_limit=time_limit)
+        return onnx.verify(
+            original,
+            fixed,
+            target,
+            inputs=inputs,
+            dims=dims,
+            time_limit=time_limit,
+            accept=parse_names(accept or ()),
+        )
 
 
 def _print_fix(

@@ -99,7 +99,7 @@ def print_verification(report: Report) -> None:
     print_pads([Report(target=report.target, basis=report.basis, findings=failed)])
     print_summary([report])
     if report.ok:
-        say("Verified.", "bold green")
+        say(f"{report.compared} Verified.".strip(), "bold green")
     elif all(finding.status is Status.UNKNOWN for finding in failed):
         say("Not verified.", "bold yellow")
     else:

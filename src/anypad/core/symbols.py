@@ -5,6 +5,7 @@ slow, and cannot use a range. A division by a constant is kept as `(a - a % d) /
 usual "round up, then subtract" cancels to a remainder, whose bounds are plain.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -124,8 +125,8 @@ def bounds(size: Size) -> tuple[Bound, Bound]:
 
 def complexity(size: Size, limit: int) -> int:
     """The number of operations and operands in a size, counted up to `limit`."""
-    nodes = sympy.preorder_traversal(_unwrap(size))
-    return sum(1 for _ in zip(range(limit), nodes, strict=False))
+    nodes = itertools.islice(sympy.preorder_traversal(_unwrap(size)), limit)
+    return min(sum(abs(int(node.exp)) if node.is_Pow else 1 for node in nodes), limit)
 
 
 def floor(number: Size) -> Size:

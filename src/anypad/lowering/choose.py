@@ -58,6 +58,9 @@ def choose(site: Site, target: Target) -> Strategy:
         if crop.idle or _runs(site, target, (pad,)) or not _can_slice(crop, target):
             middle.append(pad)
             continue
+        if "empty border" in target.lacks and _may_vanish(pad, grow, site):
+            middle.append(pad)
+            continue
         middle.append(grow)
         if pad.crop_first and pad.mode != "constant":
             first.append(crop)
@@ -111,6 +114,8 @@ def _rung(pad: AxisPad, site: Site, target: Target) -> Rung:
     limit = one_bounce(pad, site.shape[pad.axis])
     fits = limit is None or all(proves(width, limit) for width in widths)
     sliced = fits and target.sliced_borders and _can_slice(pad, target)
+    if pad.mode == "edge":
+        sliced = sliced and all(_can_repeat(width, site, target) for width in widths)
     return Rung.SLICES if sliced else Rung.BORDERS
 
 
@@ -121,8 +126,27 @@ def _split(pad: AxisPad, site: Site) -> tuple[AxisPad, AxisPad]:
     return crop, replace(pad, before=most(pad.before, 0), after=most(pad.after, 0))
 
 
+def _may_vanish(pad: AxisPad, grow: AxisPad, site: Site) -> bool:
+    """Whether the crop may leave nothing to copy, and the result still be valid."""
+    if pad.mode == "constant" or grow.idle:
+        return False
+    length, proves = site.shape[pad.axis], site.sizes.proves
+    start, stop = pad.window(length, site.sizes)
+    return not proves(start + 1, stop) and not proves(1, pad.output_length(length, site.sizes))
+
+
 def _can_slice(pad: AxisPad, target: Target) -> bool:
+    if "slice" in target.lacks:
+        return False
     return target.symbolic_slices or is_known(pad.before, pad.after)
+
+
+def _can_repeat(width: Size, site: Site, target: Target) -> bool:
+    if is_known(width) and width <= 1:
+        return True
+    if "repeat" in target.lacks:
+        return False
+    return "empty repeat" not in target.lacks or site.sizes.proves(1, width)
 
 
 def _runs(site: Site, target: Target, pads: tuple[AxisPad, ...]) -> bool:

@@ -36,6 +36,10 @@ class Report:
     findings: tuple[Finding, ...]
     notes: tuple[str, ...] = ()
     """What the verdicts assume."""
+    accepted: tuple[str, ...] = ()
+    """The names of the findings that the user cleared, and that would have stood."""
+    compared: str = ""
+    """What a run was compared with, and at how many sizes. Empty if nothing ran."""
 
     @property
     def ok(self) -> bool:
@@ -48,5 +52,7 @@ class Report:
             "ok": self.ok,
             "basis": self.basis,
             "notes": list(self.notes),
+            "accepted": list(self.accepted),
+            "compared": self.compared,
             "findings": [asdict(f) | {"status": f.status.value} for f in self.findings],
         }

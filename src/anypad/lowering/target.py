@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from anypad.core.sizes import INTEGERS, Arithmetic, Size
 from anypad.core.spec import PadSpec
@@ -26,6 +26,8 @@ class Site:
 class Verdict:
     status: Status
     reason: str = ""
+    name: str = ""
+    """What a user who knows better accepts, to clear it. Empty if nothing clears it."""
 
     @property
     def runs(self) -> bool:
@@ -34,6 +36,14 @@ class Verdict:
 
 RUNS = Verdict(Status.RUNS)
 _WORST_FIRST = (Status.REFUSED, Status.WRONG, Status.CONDITIONAL, Status.UNKNOWN, Status.RUNS)
+
+
+Operator: TypeAlias = Literal["slice", "repeat", "empty repeat", "empty border"]
+"""What a rewrite can do without, by gathering.
+
+An empty repeat is one to the length 0. An empty border is one of data that a crop left empty,
+which is valid where the whole result is empty.
+"""
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,7 @@ class Target:
     """Whether to slice a copied border where one slice holds it, or always to gather it."""
     concat: bool = True
     """Without it, a copying mode gathers the whole axis."""
+    lacks: frozenset[Operator] = frozenset()
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:

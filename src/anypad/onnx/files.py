@@ -17,6 +17,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError, EncodeError  # type: ignore[import-untyped]
 
 from anypad.core.errors import PadError, brief
+from anypad.core.termination import unwinding_on_termination
 from anypad.onnx.protos import external_tensors, tensors, with_valid_text
 
 _LARGEST_PROTO = 2**31 - 1
@@ -69,15 +70,19 @@ def load(source: Source) -> Loaded:
         raise PadError(f"cannot read {os.fspath(source)!r}: {_cause(error)}") from None
 
 
+@unwinding_on_termination()
 def save(loaded: Loaded, path: str | os.PathLike[str]) -> list[Path]:
     """Write the model, with its external weights in one file beside it. Returns what it wrote.
 
-    A model saved over its own file keeps the data files that it has.
+    A model saved over its own file keeps the data files that lie in its folder.
     """
+    check_destination(loaded, path)
     out = Path(path)
-    check_destination(loaded, out)
     try:
-        stays = is_source(loaded, out) and _same(out.absolute().parent, loaded.folder)
+        # Runtimes follow a link out of the folder only for a model that is such a link itself.
+        home = out.parent.resolve()
+        stays = is_source(loaded, out) and _same(home, loaded.folder)
+        stays = stays and all(file.resolve().is_relative_to(home) for file in loaded.sources[1:])
         if (stays or not any(external_tensors(loaded.proto))) and (data := serialize(loaded.proto)):
             with _replacing(out) as file:
                 file.write(data)
@@ -87,17 +92,18 @@ def save(loaded: Loaded, path: str | os.PathLike[str]) -> list[Path]:
         raise PadError(f"cannot write {str(out)!r}: {_cause(error)}") from None
 
 
-def check_destination(loaded: Loaded, out: Path) -> None:
+def check_destination(loaded: Loaded, path: str | os.PathLike[str]) -> None:
     """Raise PadError if `save` must not, or plainly cannot, write there."""
+    out = Path(path)
     if not os.path.isdir(out.parent):
         cause = f"there is no folder {str(out.parent)!r}; create it first"
-    elif os.path.exists(out) and not os.path.isfile(out):
+    elif os.path.basename(path) in ("", ".") or (os.path.exists(out) and not os.path.isfile(out)):
         cause = "it is a folder or a device; give the name of a file"
     elif any(_same(out, file) for file in loaded.sources[1:]):
         cause = "it holds the model's weights; choose another name"
     else:
         return
-    raise PadError(f"cannot write {str(out)!r}: {cause}")
+    raise PadError(f"cannot write {os.fspath(path)!r}: {cause}")
 
 
 def is_source(loaded: Loaded, path: Path) -> bool:

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
+import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from anypad.core.errors import PadError, brief
 from anypad.onnx.analysis.walk import bodies, is_pad
 
-DEEPEST_NESTING = 24
+DEEPEST_NESTING = 100
 """Of subgraphs and calls of local functions together."""
 MOST_INLINED_NODES = 500_000
 
@@ -39,6 +40,8 @@ class Functions:
                 f"the model's functions expand to {self._whole.nodes:,} nodes, past the limit of "
                 f"{MOST_INLINED_NODES:,}; check its parts one at a time"
             )
+        for function in self._model.functions.values():
+            _adopt_opsets(function, self._model)
         try:
             InlinePass(lambda function: function.identifier() in chosen)(self._model)
         except (ir.passes.PassError, ir.passes.InvariantError, ValueError) as error:
@@ -65,3 +68,19 @@ class Functions:
                 "flatten the model"
             )
         return _Extent(depth, nodes, pads)
+
+
+def _adopt_opsets(function: ir.Function, model: ir.Model) -> None:
+    """A function may name another opset than the model, if its operators are the same in both."""
+    for domain, own in function.opset_imports.items():
+        wanted = model.opset_imports.setdefault(domain, own)
+        used = {node.op_type for node in function.all_nodes() if node.domain == domain}
+        if all(_since(op, own, domain) == _since(op, wanted, domain) for op in used):
+            function.opset_imports[domain] = wanted
+
+
+def _since(op_type: str, opset: int, domain: str) -> int | None:
+    try:
+        return onnx.defs.get_schema(op_type, opset, domain).since_version
+    except onnx.defs.SchemaError:
+        return None

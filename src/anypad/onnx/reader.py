@@ -15,7 +15,7 @@ from anypad.core.sizes import Size, is_known
 from anypad.core.spec import AxisPad, Mode, PadSpec
 from anypad.core.symbols import SYMBOLS
 from anypad.lowering.target import Site
-from anypad.onnx.analysis.facts import LARGEST_FOLDED, Fact
+from anypad.onnx.analysis.facts import Fact
 from anypad.onnx.analysis.folding import INTEGER_TYPES
 from anypad.onnx.analysis.ranges import Ranges
 from anypad.onnx.analysis.walk import Analysis
@@ -42,6 +42,8 @@ class Spelling:
     constant_axes: bool = True
     overridable: bool = False
     """An operand is an input that has an initializer as its default."""
+    width_operators: frozenset[str] = frozenset()
+    """The operators that compute the widths from a shape."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,7 @@ def _read(facts: Analysis, node: ir.Node, where: str) -> PadNode:
         axes="" if listed is None else "int32" if listed[0].dtype == ir.DataType.INT32 else "int64",
         literal_axes=_is_literal(axes),
         constant_axes=listed is None or is_known(*listed[1]),
+        width_operators=frozenset().union(*(fact.operators for fact in operands)),
         overridable=any(
             v is not None
             and v.is_initializer()
@@ -181,11 +184,6 @@ def _integers(
         raise PadError(f"`{role}` must be int64, not {fact.dtype.name.lower()}")
     if fact.shape is not None and len(fact.shape) != 1:
         raise PadError(f"`{role}` must be a vector, not of shape {fact.shape}")
-    if fact.too_large:
-        raise PadError(
-            f"`{role}` comes from {brief(fact.too_large)}, a constant past the limit of "
-            f"{LARGEST_FOLDED:,} elements; store `{role}` itself as a constant"
-        )
     if fact.size is None and count is not None:
         fact = facts.with_shape(value, [count])
     if fact.content is None:

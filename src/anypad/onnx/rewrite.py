@@ -1,18 +1,23 @@
 """Check and fix the pads of an ONNX model."""
 
+import contextlib
+import functools
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import onnx
 import onnx_ir as ir
 
 from anypad.core.errors import PadError, brief
-from anypad.core.reals import FLOAT32_EXACT
 from anypad.lowering.report import Report
-from anypad.onnx import files
+from anypad.lowering.target import Verdict
+from anypad.onnx import files, sparse
+from anypad.onnx.acceptance import Accept, Acceptance, parse_accept
 from anypad.onnx.analysis.ranges import Dims, parse_ranges
 from anypad.onnx.analysis.walk import is_pad
+from anypad.onnx.frozen import FROZEN, Signs
 from anypad.onnx.functions import Functions
 from anypad.onnx.plan import Plan, plan
 from anypad.onnx.reader import read_pads
@@ -20,12 +25,15 @@ from anypad.onnx.targets import profile_for
 from anypad.onnx.targets.profile import Profile
 from anypad.onnx.writing.edit import Editor
 
+__all__ = ["FROZEN", "Fixed", "check", "check_targets", "fix", "frozen_pads"]
+
 _MOST_ROUNDS = 4
 _FULL_INPUTS = "Assumes that no dynamic axis of an input is empty. A range from 0 says otherwise."
-_FLOAT_WIDTHS = (
-    "Widths that the model computes in float32 were read as exact, "
+_NARROW_WIDTHS = (
+    "Sizes that the model computes in float32 or int32 were read as exact, "
     "which holds for lengths under {:,}."
 )
+_PINNED = "The file keeps {!r} dynamic, so give its size as a free dimension override."
 _FLOAT_REMAINDERS = (
     "It takes remainders in float32, so a width computed from a length past 2**24 may be wrong."
 )
@@ -48,32 +56,46 @@ class Fixed:
         files.save(self._loaded, path)
 
 
-def check(model: files.Source, target: str, *, dims: Dims | None = None) -> Report:
+def check(
+    model: files.Source, target: str, *, dims: Dims | None = None, accept: Accept = None
+) -> Report:
     """What `target` does with each pad of the model, and how `fix` would mend it.
 
     Args:
         model: An `onnx.ModelProto`, or the path of a model. External weights are not loaded.
         target: `onnxruntime`, `openvino`, `tvm`, `tensorrt`, `ort-coreml` or `ort-qnn`.
-        dims: `{name: size or (low, high)}` for named input axes, to prove more pads safe.
+        dims: `{name: size, (low, high) or (low, high, multiple)}` for named input axes, to prove
+            more pads safe.
+        accept: The names of findings to clear, such as `frozen-same`. The report records them.
     """
-    return check_targets(model, [target], dims)[0]
+    return check_targets(model, [target], dims, accept)[0]
 
 
-def check_targets(model: files.Source, targets: Sequence[str], dims: Dims | None) -> list[Report]:
-    profiles = [profile_for(target) for target in targets]
+def check_targets(
+    model: files.Source, targets: Sequence[str], dims: Dims | None, accept: Accept = None
+) -> list[Report]:
+    profiles, names = [profile_for(target) for target in targets], parse_accept(accept)
     reading = _Reading(files.load(model), dims)
-    return [reading.report(profile, reading.plans(profile), fixed=False) for profile in profiles]
+    return [reading.judge(profile, names, fixed=False)[1] for profile in profiles]
 
 
-def fix(model: files.Source, target: str, *, dims: Dims | None = None) -> Fixed:
+def frozen_pads(model: files.Loaded, dims: Dims | None) -> list[tuple[str, Verdict]]:
+    """Each sign that capture froze a pad, with the pad's name."""
+    reading = _Reading(model, dims)
+    pairs = zip(reading.pads, reading.doubts, strict=True)
+    return [(pad.where, doubt) for pad, doubts in pairs for doubt in doubts]
+
+
+def fix(
+    model: files.Source, target: str, *, dims: Dims | None = None, accept: Accept = None
+) -> Fixed:
     """A copy of the model whose pads `target` runs right. The arguments are those of `check`.
 
     With `dims`, the copy is right only at sizes within them.
     """
-    profile, loaded = profile_for(target), files.load(model)
+    profile, names, loaded = profile_for(target), parse_accept(accept), files.load(model)
     reading = _Reading(loaded, dims)
-    plans = reading.plans(profile)
-    report = reading.report(profile, plans, fixed=True)
+    plans, report = reading.judge(profile, names, fixed=True)
     if not any(each.fix for each in plans):
         (copy := onnx.ModelProto()).CopyFrom(loaded.proto)
         return Fixed(report, replace(loaded, proto=copy))
@@ -85,7 +107,7 @@ def fix(model: files.Source, target: str, *, dims: Dims | None = None) -> Fixed:
         if not rewritten or not any(map(is_pad, reading.model.graph.all_nodes())):
             break
         reading = _Reading(loaded, dims)
-        plans = reading.plans(profile)
+        plans = reading.plans(profile, Acceptance(names))
         if not any(each.fix for each in plans):
             break
     return Fixed(report, loaded)
@@ -96,42 +118,63 @@ class _Reading:
 
     def __init__(self, loaded: files.Loaded, dims: Dims | None) -> None:
         try:
-            self.model = ir.serde.deserialize_model(loaded.proto)
+            self.model = sparse.to_ir(loaded.proto)
         except ir.serde.SerdeError as error:
             cause: BaseException = error
             while cause.__cause__ is not None:
                 cause = cause.__cause__
             raise PadError(f"the model is not valid ONNX: {brief(str(cause))}") from None
-        self._ranges = parse_ranges(dims, self.model.graph)
+        self._folder, self._ranges = loaded.folder, parse_ranges(dims, self.model.graph)
         functions = Functions(self.model)
         self._own = set(filter(is_pad, self.model.graph.all_nodes()))
         functions.inline()
-        self._pads, self._facts = read_pads(self.model, loaded.folder, self._ranges)
-        if self.model.functions and any(pad.site is None or not pad.dtype for pad in self._pads):
-            functions.inline(everything=True)  # Their results may be what the pads lack.
-            self._pads, self._facts = read_pads(self.model, loaded.folder, self._ranges)
+        self.pads, self._facts = read_pads(self.model, loaded.folder, self._ranges)
+        if self.model.functions and any(pad.site is None or not pad.dtype for pad in self.pads):
+            with contextlib.suppress(PadError):  # Past a limit, those pads stay unknown.
+                functions.inline(everything=True)  # Their results may be what the pads lack.
+            self.pads, self._facts = read_pads(self.model, loaded.folder, self._ranges)
 
-    def plans(self, profile: Profile) -> list[Plan]:
-        return [plan(pad, pad.node not in self._own, self._facts, profile) for pad in self._pads]
+    @functools.cached_property
+    def doubts(self) -> list[list[Verdict]]:
+        """For each pad, the signs that capture froze it."""
+        free = read_pads(self.model, self._folder, {})[0] if self._ranges else self.pads
+        signs = Signs(self._facts, from_torch=self.model.producer_name == "pytorch")
+        return [list(signs.of(*pair)) for pair in zip(self.pads, free, strict=True)]
 
-    def report(self, profile: Profile, plans: list[Plan], fixed: bool) -> Report:
-        notes = [
-            f"Holds for {name!r} from {low}" + (f" to {high}." if isinstance(high, int) else " up.")
-            for name, (low, high) in self._ranges.items()
+    def plans(self, profile: Profile, acceptance: Acceptance) -> list[Plan]:
+        return [
+            plan(pad, pad.node not in self._own, self._facts, profile, acceptance)
+            for pad in self.pads
         ]
-        if plans and self._facts.assumes_full_inputs:
-            notes.append(_FULL_INPUTS)
-        operands = [fact for pad in self._pads for fact in pad.operands]
-        if growth := max((fact.float32_growth for fact in operands), default=0):
-            notes.append(_FLOAT_WIDTHS.format(FLOAT32_EXACT // growth))
-        if profile.float32_remainders and any(f.from_shapes for f in operands):
-            notes.append(_FLOAT_REMAINDERS)
-        return Report(
+
+    def judge(
+        self, profile: Profile, accept: tuple[str, ...], fixed: bool
+    ) -> tuple[list[Plan], Report]:
+        acceptance = Acceptance(accept)
+        plans = [
+            replace(each, doubts=[v for v in map(acceptance.weigh, doubts) if not v.runs])
+            for each, doubts in zip(self.plans(profile, acceptance), self.doubts, strict=True)
+        ]
+        return plans, Report(
             target=profile.name,
             basis=profile.basis,
             findings=tuple(each.finding(fixed) for each in plans),
-            notes=(*notes, *profile.notes),
+            notes=(*self._assumptions(profile), *profile.notes, *acceptance.notes),
+            accepted=acceptance.met,
         )
+
+    def _assumptions(self, profile: Profile) -> Iterator[str]:
+        for name, sizes in self._ranges.items():
+            yield f"Holds for {name!r} {sizes}."
+            if profile.fixed_sizes and sizes.low == sizes.high:
+                yield _PINNED.format(name)
+        if self.pads and self._facts.assumes_full_inputs:
+            yield _FULL_INPUTS
+        operands = [fact for pad in self.pads for fact in pad.operands]
+        if self.pads and self._facts.exact_below < math.inf:
+            yield _NARROW_WIDTHS.format(self._facts.exact_below)
+        if profile.float32_remainders and any(fact.from_shapes for fact in operands):
+            yield _FLOAT_REMAINDERS
 
 
 def _commit(loaded: files.Loaded, model: ir.Model, plans: list[Plan]) -> files.Loaded:
@@ -141,8 +184,7 @@ def _commit(loaded: files.Loaded, model: ir.Model, plans: list[Plan]) -> files.L
             edit = editor.replace_widths if each.widths_only else editor.replace_pad
             edit(each.pad.node, *each.write())
     editor.finish()
-    proto = ir.serde.serialize_model(model)
-    # onnx-ir does not carry these.
-    proto.graph.sparse_initializer.extend(loaded.proto.graph.sparse_initializer)
+    proto = sparse.to_proto(model)
+    # onnx-ir does not carry this.
     proto.training_info.extend(loaded.proto.training_info)
     return replace(loaded, proto=proto)

@@ -15,8 +15,9 @@ from tvm import relax
 from anypad.core.errors import PadError, brief
 from anypad.core.sizes import Size, is_known
 from anypad.core.symbols import Symbolic, substitute, unknowns
-from anypad.onnx import files
+from anypad.onnx import files, sparse
 from anypad.onnx.analysis.facts import Dimension, Origin
+from anypad.onnx.analysis.ranges import Range
 from anypad.onnx.analysis.walk import Analysis
 from anypad.onnx.functions import Functions
 from anypad.onnx.reader import PadNode, read_pads, spec_of
@@ -33,12 +34,12 @@ class PaddedModel:
     def __init__(self, model: onnx.ModelProto, shapes: Mapping[str, Sequence[Any]]) -> None:
         if not isinstance(model, onnx.ModelProto):
             raise TypeError(f"the model is an onnx.ModelProto, not {brief(model)}; use onnx.load")
-        copy = ir.serde.deserialize_model(files.load(model).proto)
+        copy = ir.serde.deserialize_model(sparse.densified(files.load(model)).proto)
         Functions(copy).inline(everything=True)
         _set_inputs(copy.graph, shapes)
         # TVM runs a dynamic axis at any length, so no width may be simplified as if it were full.
         names = [str(n) for value in copy.graph.inputs for n in value.shape or ()]
-        pads, facts = read_pads(copy, None, dict.fromkeys(["", *names], (0, math.inf)))
+        pads, facts = read_pads(copy, None, dict.fromkeys(["", *names], Range(0)))
         self._pads = [_Pad.of(pad, facts) for pad in pads]
         self._data = self._cut_inputs(copy, facts.opset)
         self.opset = facts.opset

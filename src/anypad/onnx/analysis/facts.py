@@ -2,17 +2,34 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from anypad.core.reals import NotUnderstood
 from anypad.core.sizes import Size, is_known
+from anypad.core.symbols import Bound
 
 LARGEST_FOLDED = 65_536
 """The most elements in a constant that is computed ahead of the run."""
 LARGEST_SYMBOLIC = 128
 """The most elements in a tensor that is followed as expressions: two widths for 64 axes."""
+LONGEST_AXIS = 2**31 - 1
+"""Taken for granted of each length, and each run-time integer, that has no stated end."""
+LARGE_DIVISION = "a large division"
+"""Among a fact's operators: a Div or Mod whose dividend may pass 2**24 at everyday lengths."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """A length of which a rule knows only the bounds."""
+
+    low: Bound
+    high: Bound = math.inf
+
+
+Length: TypeAlias = Size | Span | None
 
 
 @dataclass
@@ -27,10 +44,10 @@ class Fact:
     """Computed from some tensor's shape."""
     opaque: bool = False
     """Computed from some tensor's shape, by a step that is not understood."""
-    float32_growth: int = 0
-    """Read as exact, though a float32 on the way to it may be this many times a length."""
-    too_large: str = ""
-    """The name of the value that kept this one from being folded."""
+    disputed: bool = False
+    """ONNX's inference may give it other lengths than the run does."""
+    operators: frozenset[str] = frozenset()
+    """The operators that compute it from a shape."""
 
     @property
     def constant(self) -> NDArray[Any] | None:
@@ -41,13 +58,22 @@ class Fact:
         return math.prod(self.shape) if self.shape is not None and is_known(*self.shape) else None
 
 
+def shape_of(fact: Fact | None) -> tuple[Size, ...]:
+    if fact is None or fact.shape is None:
+        raise NotUnderstood
+    return fact.shape
+
+
 @dataclass(frozen=True)
 class Dimension:
-    """An unknown that a graph can compute: the length of an axis, less `offset`."""
+    """An unknown that a graph can compute: the length of an axis, less `offset`, over `scale`."""
 
     value: ir.Value
     axis: int
     offset: int = 0
+    scale: int = 1
+    across: tuple[int, ...] | None = None
+    """If the length is disputed: the other axes, which are proved not to be empty."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The content of a node's result, from the content of its operands."""
 
-import math
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -29,9 +28,14 @@ _FLOAT_OPS: dict[str, np.ufunc] = {
     "Ceil": np.ceil,
     "Floor": np.floor,
     "Sqrt": np.sqrt,
-    "Exp": np.exp,
 }
-_NEVER_CONSTANT = ("Random", "Multinomial", "Bernoulli", "Dropout", "If", "Loop", "Scan", "Pad")
+# What every runtime computes alike on constants. An `Exp` may differ in its last bit.
+_BY_REFERENCE = {
+    *scalars.ELEMENTWISE,
+    *("Clip", "CumSum", "DequantizeLinear", "GatherElements", "Mod", "Pow", "QuantizeLinear"),
+    *("Reciprocal", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum", "Round"),
+    *("ScatterElements", "ScatterND", "Sign", "Sum", "Tile"),
+}
 
 
 def fold(node: ir.Node, inputs: Sequence[Fact | None], result: Fact, opset: int) -> Array | None:
@@ -39,7 +43,7 @@ def fold(node: ir.Node, inputs: Sequence[Fact | None], result: Fact, opset: int)
     try:
         with np.errstate(all="raise"):
             content = _evaluate(node, inputs, result, opset)
-    except (NotUnderstood, ArithmeticError, IndexError, ValueError):
+    except (NotUnderstood, ArithmeticError, IndexError, TypeError, ValueError):
         return None
     if content.shape != result.shape or result.dtype is None:
         return None
@@ -50,7 +54,7 @@ def fold(node: ir.Node, inputs: Sequence[Fact | None], result: Fact, opset: int)
 
 def constant_of(node: ir.Node) -> ir.TensorProtocol | None:
     """The tensor of a Constant node, in any of its spellings."""
-    if len(node.attributes) != 1 or "sparse_value" in node.attributes:
+    if len(node.attributes) != 1 or not next(iter(node.attributes)).startswith("value"):
         return None
     if (plain := node.attributes.get("value")) is not None:  # Much quicker than the general way.
         return plain.value if plain.type == ir.AttributeType.TENSOR else None
@@ -84,7 +88,7 @@ def _evaluate(node: ir.Node, inputs: Sequence[Fact | None], result: Fact, opset:
         raise NotUnderstood
     if op in ("Shape", "Size") and first.shape is not None:
         part = slice(node.attributes.get_int("start"), node.attributes.get_int("end"))
-        return np.array(first.shape[part] if op == "Shape" else math.prod(first.shape), object)
+        return np.array(first.shape[part] if op == "Shape" else _count(first.shape), object)
     if (data := first.content) is None:
         raise NotUnderstood
     match op:
@@ -92,9 +96,11 @@ def _evaluate(node: ir.Node, inputs: Sequence[Fact | None], result: Fact, opset:
             return data.reshape(result.shape)
         case "Expand":
             return np.broadcast_to(data, result.shape)
-        case "Range" if data.dtype.kind == "i":
-            start, limit, delta = (integers(node, inputs, i, "")[0] for i in range(3))
-            return np.arange(start, limit, delta, dtype=data.dtype)
+        case "Range" if result.dtype in INTEGER_TYPES:
+            start, _, delta = (integers(node, inputs, i, "")[0] for i in range(3))
+            if isinstance(start, int) and isinstance(delta, int):
+                return np.array(start + delta * np.arange(result.shape[0]), data.dtype)
+            return _map(lambda i: start + delta * i, np.arange(result.shape[0]))
         case "Transpose":
             return data.transpose(node.attributes.get_ints("perm"))
         case "ConstantOfShape":
@@ -133,6 +139,13 @@ def _evaluate(node: ir.Node, inputs: Sequence[Fact | None], result: Fact, opset:
     if constant:
         return _run(node, operands, opset)
     raise NotUnderstood
+
+
+def _count(shape: Sequence[Any]) -> Any:
+    count = np.array(1, object)
+    for length in shape:
+        count = _map(scalars.ELEMENTWISE["Mul"], count, np.array(length, object))
+    return count.item()
 
 
 def _content(fact: Fact) -> Array:
@@ -196,11 +209,11 @@ def _settle(content: Array, dtype: ir.DataType | None) -> Array:
 
 
 def _run(node: ir.Node, operands: Sequence[Array | None], opset: int) -> Array:
-    """Any other operator on constants, by ONNX's own reference."""
+    """An operator on constants, by ONNX's own reference."""
+    if node.op_type not in _BY_REFERENCE:
+        raise NotUnderstood
     from onnx.reference import ReferenceEvaluator
 
-    if node.op_type.startswith(_NEVER_CONSTANT):
-        raise NotUnderstood
     proto = ir.serde.serialize_node(node)
     feed = {name: x for name, x in zip(proto.input, operands, strict=False) if x is not None}
     try:
@@ -210,4 +223,9 @@ def _run(node: ir.Node, operands: Sequence[Array | None], opset: int) -> Array:
         raise NotUnderstood from error
     if (content := np.asarray(outputs[0])).dtype == object:
         raise NotUnderstood
+    if node.op_type in ("Pow", "CumSum", "ReduceProd", "ReduceSum", "Sum"):
+        # The method or the order decides how these round, unless all is small and whole.
+        arrays = (*feed.values(), content)
+        if not all(np.all((x % 1 == 0) & (abs(x.astype(float)) < 2**24)) for x in arrays):
+            raise NotUnderstood
     return content

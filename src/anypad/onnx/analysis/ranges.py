@@ -1,24 +1,43 @@
-"""The ranges that a user states for a model's named axes."""
+"""The sizes that a user states for a model's named axes."""
 
 import math
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import onnx_ir as ir
 
 from anypad.core.arguments import is_sequence, parse_integer
 from anypad.core.errors import PadError, brief
-from anypad.core.symbols import Bound
 
-Dims: TypeAlias = Mapping[str, int | tuple[int, int | None]]
-Ranges: TypeAlias = dict[str, tuple[Bound, Bound]]
+Dims: TypeAlias = Mapping[str, int | tuple[int, int | None] | tuple[int, int | None, int]]
+
+
+class Range(NamedTuple):
+    """The multiples of `multiple` from `low` to `high`, which are such multiples themselves."""
+
+    low: int = 1
+    high: float = math.inf
+    multiple: int = 1
+
+    def __str__(self) -> str:
+        end = "up" if self.high == math.inf else f"to {self.high}"
+        return f"from {self.low} {end}" + f", in multiples of {self.multiple}" * (self.multiple > 1)
+
+    def nearest(self, size: int) -> int:
+        """The first size from this one up, or the last."""
+        return int(min(max(size + -size % self.multiple, self.low), self.high))
+
+
+Ranges: TypeAlias = dict[str, Range]
 
 
 def parse_ranges(dims: Dims | None, graph: ir.Graph) -> Ranges:
     if dims is None:
         return {}
     if not isinstance(dims, Mapping):
-        raise TypeError(f"dims is {{name: size or (low, high)}}, not {brief(dims)}")
+        raise TypeError(
+            f"dims is {{name: size, (low, high) or (low, high, multiple)}}, not {brief(dims)}"
+        )
     axes = [axis for value in graph.inputs for axis in value.shape or ()]
     names = sorted({axis.value for axis in axes if not isinstance(axis, int) and axis.value})
     for name in dims:
@@ -28,14 +47,15 @@ def parse_ranges(dims: Dims | None, graph: ir.Graph) -> Ranges:
     return {name: _range(name, entry) for name, entry in dims.items()}
 
 
-def _range(name: str, entry: Any) -> tuple[Bound, Bound]:
+def _range(name: str, entry: Any) -> Range:
     ends = tuple(entry) if is_sequence(entry) else (entry, entry)
-    if len(ends) == 2:
+    way_out = "give a size, or 0 <= low <= high"
+    if len(ends) in (2, 3):
         role = f"a size of {brief(name)}"
-        low = parse_integer(ends[0], role)
+        low, multiple = parse_integer(ends[0], role), parse_integer((*ends, 1)[2], role)
         high = math.inf if ends[1] is None else parse_integer(ends[1], role)
         if 0 <= low <= high:
-            return low, high
-    raise PadError(
-        f"{brief(entry)} is no range for {brief(name)}; give a size, or 0 <= low <= high"
-    )
+            if multiple > 0 and (first := low + -low % multiple) <= high:
+                return Range(first, high if ends[1] is None else high - high % multiple, multiple)
+            way_out = "give a positive multiple, with at least one such size from low to high"
+    raise PadError(f"{brief(entry)} is no range for {brief(name)}; {way_out}")

@@ -10,8 +10,6 @@ from anypad.core.reals import NotUnderstood, Real, truncate
 from anypad.core.sizes import Size, is_zero
 from anypad.core.symbols import SYMBOLS, denominator
 
-# A steeper one, like `n * 22050`, rounds at everyday lengths, and stays a run-time tensor.
-STEEPEST_FLOAT32 = 8
 _most, _least, _proves = SYMBOLS.maximum, SYMBOLS.minimum, SYMBOLS.proves
 
 

@@ -1,4 +1,4 @@
-"""ONNX's own type and shape inference, for one node at a time."""
+"""ONNX's own inference, for types and ranks. Its lengths are not always the runtime's."""
 
 import contextlib
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ _Operand: TypeAlias = tuple[ir.DataType, tuple[int | str, ...] | None, bytes | N
 
 
 def infer(node: ir.Node, inputs: Sequence[Fact | None], opset: int) -> list[Fact]:
-    """A fact for each output, with None for each length that ONNX does not know."""
+    """A fact for each output, with None for each length."""
     names: dict[Size, str] = {}
     operands: list[_Operand | None] = []
     for fact in inputs:
@@ -44,11 +44,7 @@ def infer(node: ir.Node, inputs: Sequence[Fact | None], opset: int) -> list[Fact
         tuple(operands),
         tuple(bool(value.name) for value in node.outputs),
     )
-    lengths = {name: length for length, name in names.items()}
-    return [
-        Fact(dtype, shape and tuple(lengths.get(n) if isinstance(n, str) else n for n in shape))
-        for dtype, shape in found
-    ]
+    return [Fact(dtype, None if rank is None else (None,) * rank) for dtype, rank in found]
 
 
 # Exporters repeat the same few nodes thousands of times.
@@ -59,7 +55,7 @@ def _infer(
     attributes: tuple[bytes, ...],
     operands: tuple[_Operand | None, ...],
     outputs: tuple[bool, ...],
-) -> list[tuple[ir.DataType | None, tuple[int | str, ...] | None]]:
+) -> list[tuple[ir.DataType | None, int | None]]:
     node = onnx.NodeProto(
         op_type=op_type,
         attribute=[onnx.AttributeProto.FromString(attribute) for attribute in attributes],
@@ -96,13 +92,7 @@ def _name(length: Size, names: dict[Size, str]) -> int | str:
     return length if isinstance(length, int) else names.setdefault(length, f"n{len(names)}")
 
 
-def _described(
-    found: onnx.TypeProto.Tensor,
-) -> tuple[ir.DataType | None, tuple[int | str, ...] | None]:
+def _described(found: onnx.TypeProto.Tensor) -> tuple[ir.DataType | None, int | None]:
     if not found.elem_type:
         return None, None
-    shape = tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param
-        for dim in found.shape.dim
-    )
-    return ir.DataType(found.elem_type), shape if found.HasField("shape") else None
+    return ir.DataType(found.elem_type), len(found.shape.dim) if found.HasField("shape") else None

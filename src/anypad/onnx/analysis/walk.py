@@ -1,12 +1,13 @@
 """One pass over a model that finds a fact for each value, up to the last pad.
 
-Shapes that the file declares inside the graph are not trusted beyond their rank: they go stale
-when someone makes an input dynamic. Two input axes with one name are not taken to be equal.
+A length is known only where a rule in `shapes` gives it; any other is read at run time, and may
+be 0. Shapes that the file declares inside the graph are not trusted beyond their rank: they go
+stale when someone makes an input dynamic. Two input axes with one name are not taken to be equal.
 """
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,33 +16,35 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from anypad.core.errors import PadError, brief
-from anypad.core.reals import Real
+from anypad.core.reals import NotUnderstood
 from anypad.core.sizes import Size
+from anypad.core.spec import LARGEST_SIZE
 from anypad.core.symbols import SYMBOLS, Symbolic, bounds, terms, unknown
-from anypad.onnx import files
+from anypad.onnx import files, sparse
 from anypad.onnx.analysis import standard
 from anypad.onnx.analysis.facts import (
+    LARGE_DIVISION,
     LARGEST_FOLDED,
     LARGEST_SYMBOLIC,
+    LONGEST_AXIS,
     Dimension,
     Element,
     Fact,
+    Length,
     Origin,
+    Span,
 )
 from anypad.onnx.analysis.folding import INTEGER_TYPES, constant_of, fold
-from anypad.onnx.analysis.ranges import Ranges
-from anypad.onnx.analysis.scalars import STEEPEST_FLOAT32
-from anypad.onnx.analysis.shapes import disputed_axes, known_lengths
+from anypad.onnx.analysis.precision import exact_below, stays_small
+from anypad.onnx.analysis.ranges import Range, Ranges
+from anypad.onnx.analysis.shapes import DISPUTED, output_shapes
 
 # For each operator, its first operand whose content decides a shape.
 _FIRST_SIZE_OPERAND = {"ConstantOfShape": 0, "Range": 0} | dict.fromkeys(
-    ("Pad", "Reshape", "Slice", "Expand", "Squeeze", "Unsqueeze", "Tile", "Split", "Resize"), 1
+    "Expand Pad Reshape Resize Slice Split Squeeze Tile TopK Unsqueeze Upsample".split(),  # noqa: SIM905
+    1,
 )
 _NEVER_FOLDED_FROM_CONTENT = ("Shape", "Size", "Conv", "MatMul", "Gemm")
-_MAY_GIVE_NOTHING = {
-    *("NonZero", "Compress", "NonMaxSuppression", "TopK", "Slice", "Split", "Range", "Pad"),
-    *("Tile", "Expand", "ConstantOfShape", "If", "Loop", "SequenceAt", "ConcatFromSequence"),
-}
 
 
 class Analysis:
@@ -56,7 +59,13 @@ class Analysis:
     ) -> None:
         self.opset = model.opset_imports.get("", model.opset_imports.get("ai.onnx", 1))
         self.origins: dict[Symbolic, Origin] = {}
+        self.definitions: dict[Symbolic, Size] = {}
+        """For an unknown that stands for a longer expression, that expression. Earliest first."""
+        self.input_axes: dict[Symbolic, tuple[str, Range]] = {}
+        """For an unknown that counts the multiples in an input's axis, that axis."""
         self.assumes_full_inputs = False
+        self.exact_below = math.inf
+        """From this length on, a float32 or an int32 that was read may round or overflow."""
         self.enclosing: list[ir.Node] = []
         """The nodes in whose subgraphs the walk now is."""
         self._facts: dict[ir.Value, Fact] = {}
@@ -66,18 +75,18 @@ class Analysis:
         for value in model.graph.inputs:
             # From IR version 4, an initializer that is also an input is only a default.
             if model.ir_version >= 4 or not value.is_initializer():
-                self._record(value, Fact(value.dtype, self._input_shape(value)), 0)
+                self._record(value, Fact(value.dtype, self._input_shape(value)))
         self._visit(nodes)
 
     def __getitem__(self, value: ir.Value) -> Fact:
         if value not in self._facts:
             stored = value.const_value if value.is_initializer() else None
-            self._record(value, Fact() if stored is None else self._stored(value, stored), 0)
+            self._record(value, Fact() if stored is None else self._stored(value, stored))
         return self._facts[value]
 
     def with_shape(self, value: ir.Value, shape: Sequence[Size | None]) -> Fact:
         """The value's fact with a shape that one use reveals. It holds for that use alone."""
-        return self._complete(value, replace(self[value], shape=tuple(shape)), 1)
+        return self._complete(value, replace(self[value], shape=tuple(shape)))
 
     def _input_shape(self, value: ir.Value) -> tuple[Size, ...] | None:
         if value.shape is None:
@@ -89,8 +98,17 @@ class Analysis:
                 continue
             name = None if isinstance(declared, int) else declared.value
             self.assumes_full_inputs |= name not in self._ranges
-            low, high = self._ranges.get(name or "", (1, math.inf))
-            shape.append(self._unknown(name or "length", Dimension(value, axis), low, high))
+            low, high, multiple = sizes = self._ranges.get(name or "", Range())
+            label = name or "length"
+            count = self._unknown(
+                label if multiple == 1 else f"({label}/{multiple})",
+                Dimension(value, axis, scale=multiple),
+                low // multiple,
+                high // multiple if high < math.inf else high,
+            )
+            if isinstance(count, Symbolic):
+                self.input_axes[count] = name or f"{value.name}[{axis}]", sizes
+            shape.append(count * multiple)
         return tuple(shape)
 
     def _visit(self, nodes: Iterable[ir.Node]) -> None:
@@ -98,15 +116,18 @@ class Analysis:
             inputs = [None if value is None else self[value] for value in node.inputs]
             for body in bodies(node):
                 for value, fact in zip(body.inputs, _body_inputs(node, body, inputs), strict=False):
-                    self._record(value, fact, 0)
+                    self._record(value, fact)
                 self.enclosing.append(node)
                 self._visit(body)
                 self.enclosing.pop()
-            # Resize takes an empty constant in place of an operand that it leaves out.
-            data = [f for f in inputs if f and not (node.op_type == "Resize" and f.shape == (0,))]
-            low = int(node.op_type not in _MAY_GIVE_NOTHING and all(map(_is_full, data)))
+            results = (self[value] for body in bodies(node) for value in body.outputs)
+            disputed = any(fact.disputed for fact in (*inputs, *results) if fact is not None)
             for value, fact in zip(node.outputs, self._outputs(node, inputs), strict=False):
-                self._record(value, fact, low)
+                inexact = any(n is None or isinstance(n, Span) for n in fact.shape or ())
+                fact.disputed = disputed or (inexact and node.op_type in DISPUTED)
+                if value in self._wanted and fact.constant is None:
+                    self._trace(node, inputs, fact)
+                self._record(value, fact)
 
     def _outputs(self, node: ir.Node, inputs: list[Fact | None]) -> list[Fact]:
         if is_pad(node):
@@ -115,60 +136,52 @@ class Analysis:
             return [Fact() for _ in node.outputs]
         if node.op_type == "Constant" and (tensor := constant_of(node)) is not None:
             return [self._stored(node.outputs[0], tensor)]
+        if node.op_type == "Constant" and (stored := sparse.hidden_in(node)) is not None:
+            return [Fact(ir.DataType(stored.values.data_type), tuple(stored.dims))]
         if node.op_type == "If":
             branches = ([self[value] for value in body.outputs] for body in bodies(node))
-            shaped = any(fact and fact.from_shapes for fact in inputs)
-            return [
-                replace(_either(*facts), from_shapes=shaped, opaque=shaped)
-                for facts in zip(*branches, strict=False)
-            ]
+            return [_either(*facts) for facts in zip(*branches, strict=False)]
         if list(bodies(node)):
             return [Fact() for _ in node.outputs]
         facts = standard.infer(node, inputs, self.opset)
+        for fact, shape in zip(facts, output_shapes(node, inputs), strict=False):
+            fact.shape = tuple(_settled(length) for length in shape)
         first = facts[0]
-        if first.shape is not None and (disputed := disputed_axes(node, inputs, first.shape)):
-            first.shape = tuple(None if i in disputed else n for i, n in enumerate(first.shape))
-        elif first.shape is not None and None in first.shape:
-            lengths = known_lengths(node, inputs)
-            first.shape = tuple(
-                lengths.get(i) if n is None else n for i, n in enumerate(first.shape)
-            )
-        if node.outputs[0] in self._wanted:
-            self._fold(node, inputs, first)
+        if (
+            node.outputs[0] in self._wanted
+            and first.size is not None
+            and first.size <= LARGEST_FOLDED
+        ):
+            try:
+                first.content = fold(node, inputs, first, self.opset)
+                self.exact_below = min(self.exact_below, exact_below(first, self.origins))
+            except NotUnderstood:
+                first.content = None
+            first.folded = first.content is not None
         return facts
 
-    def _fold(self, node: ir.Node, inputs: list[Fact | None], result: Fact) -> None:
+    def _trace(self, node: ir.Node, inputs: list[Fact | None], result: Fact) -> None:
+        """Note how a value that is no constant comes from shapes."""
+        if (result.size or 0) > LARGEST_SYMBOLIC:
+            return
         measures = node.op_type in ("Shape", "Size")
         used = [] if measures else [fact for fact in inputs if fact is not None]
-        if result.size is None:
-            return
-        if used and all(fact.constant is not None or fact.too_large for fact in used):
-            own = node.outputs[0].name if result.size > LARGEST_FOLDED else ""
-            result.too_large = next((fact.too_large for fact in used if fact.too_large), own or "")
-        if result.size <= LARGEST_FOLDED:
-            result.content = fold(node, inputs, result, self.opset)
-            result.folded = result.content is not None
-        result.float32_growth = max((fact.float32_growth for fact in used), default=0)
-        if result.content is not None and result.dtype == ir.DataType.FLOAT:
-            growths = (x.growth for x in result.content.flat if isinstance(x, Real))
-            if (growth := max(growths, default=0)) > STEEPEST_FLOAT32:
-                result.content, result.folded, result.float32_growth = None, False, 0
-            else:
-                result.float32_growth = max(result.float32_growth, int(growth))
-        if result.constant is not None or result.size > LARGEST_SYMBOLIC:
-            return
+        used += [self[value] for body in bodies(node) for value in body.outputs]
         result.from_shapes = measures or any(fact.from_shapes for fact in used)
-        lost = result.from_shapes and result.content is None
-        result.opaque = lost or any(fact.opaque for fact in used)
+        if result.from_shapes:
+            result.opaque = not result.folded or any(fact.opaque for fact in used)
+            result.operators = frozenset({node.op_type}).union(*(fact.operators for fact in used))
+            divides = node.op_type in ("Div", "Mod") and result.dtype in INTEGER_TYPES
+            if divides and (used[0].opaque or not stays_small(used[0])):
+                result.operators |= {LARGE_DIVISION}
 
     def _stored(self, value: ir.Value, tensor: ir.TensorProtocol) -> Fact:
         fact = Fact(tensor.dtype, tuple(tensor.shape.dims))
         # A short list of integers may be some operator's axes, and so decide a shape.
         is_list = tensor.dtype in INTEGER_TYPES and tensor.size <= LARGEST_SYMBOLIC
         is_list = is_list and not isinstance(tensor, ir.ExternalTensor)
-        if value in self._wanted and tensor.size > LARGEST_FOLDED:
-            fact.too_large = value.name or "a constant"
-        elif (is_list or value in self._wanted) and tensor.dtype != ir.DataType.STRING:
+        wanted = value in self._wanted and tensor.size <= LARGEST_FOLDED
+        if (is_list or wanted) and tensor.dtype != ir.DataType.STRING:
             fact.content = self._load(tensor)
         return fact
 
@@ -184,47 +197,54 @@ class Analysis:
                 "export the model again"
             ) from None
 
-    def _record(self, value: ir.Value, fact: Fact, low: int) -> None:
+    def _record(self, value: ir.Value, fact: Fact) -> None:
         if fact.dtype is None and isinstance(value.type, ir.TensorType):
             fact.dtype = value.dtype
         if fact.shape is None and value.shape is not None and isinstance(value.type, ir.TensorType):
             fact.shape = (None,) * len(value.shape)
-        self._facts[value] = self._complete(value, fact, low)
+        self._facts[value] = self._complete(value, fact)
 
-    def _complete(self, value: ir.Value, fact: Fact, low: int) -> Fact:
+    def _complete(self, value: ir.Value, fact: Fact) -> Fact:
         """Give each length and each wanted integer that is not known an unknown of its own."""
         if fact.shape is None:
             return fact
-        fact.shape = tuple(
-            self._length(n, Dimension(value, i), low) for i, n in enumerate(fact.shape)
-        )
+        full = {axis for axis, n in enumerate(fact.shape) if fact.disputed and _is_full(n)}
+        shape = []
+        for axis, length in enumerate(fact.shape):
+            others = tuple(other for other in range(len(fact.shape)) if other != axis)
+            across = others if fact.disputed and full.issuperset(others) else None
+            shape.append(self._length(length, Dimension(value, axis, across=across)))
+        fact.shape = tuple(shape)
         size, dtype = fact.size, fact.dtype
         small = size is not None and size <= LARGEST_SYMBOLIC and value in self._wanted
         if small and fact.content is None and dtype is not None and dtype in INTEGER_TYPES:
             name = value.name if value.is_graph_input() else "computed"
+            span = (-(2**31), 2**31 - 1) if dtype == ir.DataType.INT32 else ()
             elements = [
-                self._unknown(f"{name}[{i}]", Element(value, i, len(fact.shape), dtype))
+                self._unknown(f"{name}[{i}]", Element(value, i, len(fact.shape), dtype), *span)
                 for i in range(size or 0)
             ]
             fact.content = np.array(elements, object).reshape(fact.shape)
         return fact
 
-    def _length(self, length: Size | None, origin: Dimension, low: int) -> Size:
-        if length is None:
-            return self._unknown("length", origin, low)
-        if isinstance(length, int) or self._is_short_sum(length):
+    def _length(self, length: Length, origin: Dimension) -> Size:
+        spanned = length is None or isinstance(length, Span)
+        if not spanned and (isinstance(length, int) or self._is_short_sum(length)):
             return length
         # A new unknown keeps expressions from growing with the depth of the model.
-        least, most = bounds(length)
-        least = math.ceil(max(least, low))
-        return self._unknown(
-            "length", origin, least, max(most // 1, least) if most < math.inf else most
-        )
+        low, high = astuple(length or Span(0)) if spanned else bounds(length)
+        low = math.ceil(min(max(low, 0), LARGEST_SIZE))
+        high = max(math.floor(high), low) if high < LARGEST_SIZE else math.inf
+        size = self._unknown("length", origin, low, high)
+        if not spanned and isinstance(size, Symbolic):
+            self.definitions[size] = length
+        return size
 
     def _is_short_sum(self, length: Size) -> bool:
         parts = [(scale, factors) for scale, factors in terms(length) if factors]
         return len(parts) <= 2 and all(
             scale.denominator == len(factors) == 1
+            and abs(scale) < LONGEST_AXIS
             and isinstance(self.origins.get(factors[0]), Dimension)
             for scale, factors in parts
         )
@@ -278,8 +298,17 @@ def _size_operands(nodes: Iterable[ir.Node]) -> set[ir.Value]:
     return wanted
 
 
-def _is_full(fact: Fact) -> bool:
-    return fact.shape is not None and all(SYMBOLS.proves(1, length) for length in fact.shape)
+def _settled(length: Length) -> Length:
+    """A span of one length is that length, and no run gives one that is negative or vast."""
+    if isinstance(length, Span) and length.low == length.high:
+        length = int(length.low)
+    return None if isinstance(length, int) and not 0 <= length <= LARGEST_SIZE else length
+
+
+def _is_full(length: Length) -> bool:
+    return length is not None and SYMBOLS.proves(
+        1, length.low if isinstance(length, Span) else length
+    )
 
 
 def _either(a: Fact, *others: Fact) -> Fact:
@@ -294,10 +323,12 @@ def _either(a: Fact, *others: Fact) -> Fact:
 def _body_inputs(node: ir.Node, body: ir.Graph, inputs: list[Fact | None]) -> list[Fact]:
     given = [fact or Fact() for fact in inputs]
     if node.op_type == "Loop":
-        # A carried value may change its shape from one turn to the next.
-        counter, condition = Fact(ir.DataType.INT64, ()), Fact(ir.DataType.BOOL, ())
-        ranks = [None if f.shape is None else (None,) * len(f.shape) for f in given[2:]]
-        return [counter, condition, *map(Fact, (f.dtype for f in given[2:]), ranks)]
+        # A carried value may change its shape, and its rank too, from one turn to the next.
+        return [
+            Fact(ir.DataType.INT64),
+            Fact(ir.DataType.BOOL),
+            *(Fact(f.dtype) for f in given[2:]),
+        ]
     if node.op_type == "Scan" and len(given) == len(body.inputs):
         count = node.attributes.get_int("num_scan_inputs", 0)
         axes = node.attributes.get_ints("scan_input_axes") or [0] * count

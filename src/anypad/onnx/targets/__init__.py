@@ -3,12 +3,18 @@
 import difflib
 
 from anypad.core.errors import PadError, brief
-from anypad.onnx.targets import documented, onnxruntime, openvino, tvm
+from anypad.onnx.targets import documented, onnxruntime, openvino, qnn, tvm
 from anypad.onnx.targets.profile import Profile
 
 TARGETS: dict[str, Profile] = {
     profile.name: profile
-    for profile in (onnxruntime.PROFILE, openvino.PROFILE, tvm.PROFILE, *documented.PROFILES)
+    for profile in (
+        onnxruntime.PROFILE,
+        openvino.PROFILE,
+        tvm.PROFILE,
+        *documented.PROFILES,
+        qnn.PROFILE,
+    )
 }
 _SHORT_NAMES = {"ort": "onnxruntime", "onnx": "onnxruntime", "trt": "tensorrt", "ov": "openvino"}
 

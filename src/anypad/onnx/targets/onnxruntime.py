@@ -1,6 +1,8 @@
 """ONNX Runtime's CPU provider."""
 
+import functools
 from collections.abc import Iterator
+from importlib import metadata
 
 from anypad.lowering.report import Status
 from anypad.lowering.target import Site, Verdict
@@ -22,10 +24,33 @@ def faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
     mode = profile.mode_of(site)
     if mode == "wrap":
         yield from profile.empty_axes(site, Status.REFUSED, "stops with an error")
+        yield from _wide_wraps(site) if _wraps_wrongly() else ()
     for pad in site.spec.active if mode != "constant" else ():
         cause = f"nothing is left of axis {pad.axis}"
         kept = profile.kept_length(site, pad)
         yield need(site, 1, kept, Status.REFUSED, "stops with an error", cause)
+
+
+def _wide_wraps(site: Site) -> Iterator[Verdict]:
+    for pad in site.spec.active:
+        if pad.mode == "wrap":
+            kept, cause = (
+                profile.kept_length(site, pad),
+                f"a width on axis {pad.axis} passes the length",
+            )
+            for width in (pad.before, pad.after):
+                yield need(
+                    site, width, kept, Status.WRONG, "up to 1.30, gives wrong numbers", cause
+                )
+
+
+@functools.cache
+def _wraps_wrongly() -> bool:
+    """Whether the installed release, of whichever build, is one that gets a wide wrap wrong."""
+    for name in ("onnxruntime", "onnxruntime-gpu"):
+        for build in metadata.distributions(name=name):
+            return tuple(map(int, build.version.split(".")[:2])) <= (1, 30)
+    return False
 
 
 def limits(site: Site) -> Verdict:
@@ -39,4 +64,6 @@ PROFILE = Profile(
     faults,
     limits,
     first_concat=4,
+    folds_shapes=True,
+    precautions=_wide_wraps,
 )

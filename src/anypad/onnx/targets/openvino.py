@@ -10,7 +10,7 @@ from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict
 from anypad.onnx.reader import Spelling
 from anypad.onnx.targets import profile
-from anypad.onnx.targets.profile import COMMON_TYPES, Profile, need, refused
+from anypad.onnx.targets.profile import COMMON_TYPES, NARROW_64, Profile, need, refused
 
 _INT32 = np.iinfo(np.int32)
 
@@ -26,25 +26,29 @@ def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
             yield Verdict(Status.WRONG, "takes a run-time fill for 0")
         else:
             yield Verdict(Status.CONDITIONAL, "takes a run-time fill for 0 if shapes are static")
-    elif mode == "constant" and "int" in site.dtype and _rounds(site.fills):
+    elif mode == "constant" and "int" in site.dtype and profile.rounds_in_float32(site.fills):
         yield Verdict(Status.WRONG, "rounds an integer fill to float32")
     crops = any(not site.sizes.proves(0, w) for p in site.spec.active for w in (p.before, p.after))
     status = Status.WRONG if crops or not fixed_widths else Status.REFUSED
     yield from profile.wide_reflects(site, status, "fails, or gives wrong numbers")
     for pad in site.spec.active:
+        if is_known(site.shape[pad.axis]) and "Shape" in spelling.width_operators:
+            for width in (pad.before, pad.after):
+                cause = f"a computed width crops axis {pad.axis}, whose length is fixed"
+                yield (
+                    RUNS
+                    if is_known(width)
+                    else need(site, 0, width, Status.REFUSED, "fails", cause)
+                )
         cause = f"the crop passes the end of axis {pad.axis}"
         yield need(site, 0, profile.kept_length(site, pad), Status.REFUSED, "may crash", cause)
-
-
-def _rounds(fills: tuple[np.generic, ...]) -> bool:
-    return any(int(np.float32(fill.item())) != fill.item() for fill in fills)
 
 
 def _limits(site: Site) -> Verdict:
     if any(map(is_zero, site.shape)) and profile.has_run_time_widths(site):
         return Verdict(Status.UNKNOWN, "may lose the shape of empty data under run-time widths")
     if site.dtype == "float64":
-        return Verdict(Status.WRONG, "rounds float64 data to float32, in every operator")
+        return Verdict(Status.WRONG, "rounds float64 data to float32, in every operator", NARROW_64)
     if site.dtype in ("int64", "uint64", "uint32"):
         if any(
             fill is not None and not _INT32.min <= int(fill) <= _INT32.max for fill in site.fills
@@ -53,7 +57,9 @@ def _limits(site: Site) -> Verdict:
                 Status.WRONG, f"narrows {site.dtype} to int32, and the fill does not fit"
             )
         return Verdict(
-            Status.CONDITIONAL, f"narrows {site.dtype} data: wrong if a value passes int32"
+            Status.CONDITIONAL,
+            f"narrows {site.dtype} data: wrong if a value passes int32",
+            NARROW_64,
         )
     return profile.measured_types(site, COMMON_TYPES, ("complex64", "complex128", "string"))
 
@@ -76,4 +82,5 @@ PROFILE = Profile(
     _runs_body,
     runs_functions=False,
     float32_remainders=True,
+    faulty_in_widths=frozenset({"Abs"}),
 )

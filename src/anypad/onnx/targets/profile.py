@@ -2,19 +2,24 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from anypad.core.sizes import Size, is_known
 from anypad.core.spec import AxisPad
 from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict
-from anypad.onnx.reader import Spelling
+from anypad.onnx.analysis.walk import Analysis
+from anypad.onnx.reader import PadNode, Spelling
 
 COMMON_TYPES = frozenset(
     {"bool", "float16", "float32", "float64"}
     | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 )
+FALLS_BACK = "falls back to the CPU"
+NARROW_64, NARROW_16 = "64-bit", "16-bit"
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,21 @@ class Profile:
     notes: tuple[str, ...] = ()
     float32_remainders: bool = False
     """It takes the remainder of integers in float32."""
+    first_opset: int = 1
+    operators: Callable[[Site], frozenset[str] | None] = lambda site: None
+    """Which of a rewrite's operators it has for such data. None if it has them all."""
+    precautions: Callable[[Site], Iterable[Verdict]] = lambda site: ()
+    """What goes wrong in its other releases. `fix` mends these too."""
+    with_its_reader: Callable[[PadNode, Analysis], Verdict] = lambda pad, facts: RUNS
+    """What goes wrong when it merges a native Pad into the next operator."""
+    faulty_in_widths: frozenset[str] = frozenset()
+    """The operators that it gets wrong on the way from a shape to a width."""
+    folds_shapes: bool = False
+    """It may replace a Shape node by what ONNX's inference says."""
+    fixed_sizes: bool = False
+    """It wants the size of each dynamic axis when it loads the model."""
+    half_precision: bool = False
+    """It holds floats in 16 bits."""
 
 
 def refused(reason: str) -> Verdict:
@@ -85,9 +105,24 @@ def negative_widths(site: Site, effect: str) -> Iterator[Verdict]:
             yield need(site, 0, width, Status.REFUSED, effect, "a width is negative")
 
 
+def run_time_operands(site: Site, spelling: Spelling) -> Iterator[Verdict]:
+    """What ONNX Runtime's providers for accelerators leave to the CPU."""
+    if has_run_time_widths(site) or not spelling.constant_axes:
+        yield refused(f"{FALLS_BACK}: the widths are not constant")
+    if not spelling.literal_widths:
+        yield Verdict(Status.CONDITIONAL, f"{FALLS_BACK} unless ONNX Runtime folds the widths")
+    if has_run_time_fill(site):
+        yield refused(f"{FALLS_BACK}: the fill is not constant")
+
+
 def empty_axes(site: Site, status: Status, effect: str) -> Iterator[Verdict]:
     for length in site.shape:
         yield need(site, 1, length, status, effect, "an axis is empty")
+
+
+def rounds_in_float32(fills: Iterable[Any]) -> bool:
+    """For integer fills."""
+    return any(fill is not None and int(np.float32(int(fill))) != int(fill) for fill in fills)
 
 
 def has_run_time_widths(site: Site) -> bool:

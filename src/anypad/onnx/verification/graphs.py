@@ -1,15 +1,14 @@
 """What verification needs to know of a graph."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import onnx
-import onnx_ir as ir
 from onnx import GraphProto, NodeProto, helper, numpy_helper
 
-from anypad.onnx import files, protos
+from anypad.onnx import files, protos, sparse
 from anypad.onnx.functions import Functions
 
 Scope: TypeAlias = tuple[tuple[str, str], ...]
@@ -91,10 +90,20 @@ def inlined(model: files.Loaded) -> files.Loaded:
     """The model with each call of a local function replaced by its body."""
     if not model.proto.functions:
         return model
-    functions = Functions(whole := ir.from_proto(model.proto))
+    functions = Functions(whole := sparse.to_ir(model.proto))
     functions.inline()  # First as `fix` does it, so that the pads get the same names.
     functions.inline(everything=True)
-    return replace(model, proto=ir.to_proto(whole))
+    return replace(model, proto=sparse.to_proto(whole))
+
+
+def pinned(model: files.Loaded, sizes: Mapping[str, int]) -> files.Loaded:
+    """The model with these named axes of its inputs fixed."""
+    (proto := onnx.ModelProto()).CopyFrom(model.proto)
+    for value in proto.graph.input:
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_param in sizes:
+                dim.dim_value = sizes[dim.dim_param]
+    return replace(model, proto=proto)
 
 
 def without_chance(model: files.Loaded) -> files.Loaded:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnx
@@ -13,12 +13,10 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from anypad.core.errors import PadError, brief
-from anypad.onnx.analysis.ranges import Dims, parse_ranges
+from anypad.onnx.analysis.ranges import Dims, Range, Ranges, parse_ranges
 from anypad.onnx.verification import graphs
 from anypad.onnx.verification.runtimes import Feed
 
-Ranges: TypeAlias = dict[str, tuple[int, float]]
-"""The lowest and highest size of each symbolic axis."""
 _ALL_STEER = {"ConstantOfShape", "Range", "Loop", "Scan", "If", "OneHot"}
 _LATER_STEER = graphs.MOVERS - {"Concat", "Pad"} | {"GatherElements", "GatherND", "Resize", "TopK"}
 
@@ -97,17 +95,18 @@ def _uses(graph: onnx.GraphProto) -> dict[str, Use]:
 
 def read_ranges(model: onnx.ModelProto, dims: Dims | None) -> Ranges:
     shapes = [value.shape or () for value in read_inputs(model)]
-    ranges = {dim: (1, math.inf) for shape in shapes for dim in shape if isinstance(dim, str)}
+    ranges = {dim: Range() for shape in shapes for dim in shape if isinstance(dim, str)}
     stated = parse_ranges(
         dims, ir.serde.deserialize_graph(onnx.GraphProto(input=model.graph.input))
     )
-    return ranges | {name: (int(low), float(high)) for name, (low, high) in stated.items()}
+    return ranges | stated
 
 
 def make_up(
-    value: Input, sizes: Mapping[str, int], turn: int, daring: Daring, exact: bool
+    value: Input, sizes: Mapping[str, int], turn: int, daring: Daring, exact: bool, narrow: bool
 ) -> NDArray[Any]:
-    """`turn` picks the values. `exact` says that no operator computes with the data."""
+    """`turn` picks the values. `exact` says that no operator computes with the data, and
+    `narrow` that every value must fit in 32 bits."""
     assert value.dtype is not None
     assert value.shape is not None
     shape = tuple(sizes[dim] if isinstance(dim, str) else dim for dim in value.shape)
@@ -132,6 +131,7 @@ def make_up(
     elif value.use is Use.DATA and dtype.kind != "V" and daring is Daring.WILD:
         whole = exact or dtype.itemsize == 1
         low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if whole else (0, 99)
+        low, high = (max(low, -(2**31)), min(high, 2**31 - 1)) if narrow else (low, high)
         flat = rng.integers(low, high, count, dtype.type, endpoint=True)
     elif daring is Daring.TAME:
         flat = np.full(count, 1 - turn % 2)
@@ -178,7 +178,6 @@ def _check_shape(
     if len(shape) != len(declared) or any(isinstance(d, int) and n != d for n, d in pairs):
         raise PadError(f"input {name!r} has shape {list(shape)}, not {brief(list(declared))}")
     for size, dim in pairs:
-        if isinstance(dim, str) and ranges[dim] != (1, math.inf):
-            low, high = ranges[dim]
-            if not low <= size <= high:
-                raise PadError(f"input {name!r} has {dim!r} = {size}, outside {low} to {high:.0f}")
+        if isinstance(dim, str) and ranges[dim] != Range() and ranges[dim].nearest(size) != size:
+            stated = str(ranges[dim]).removeprefix("from ")
+            raise PadError(f"input {name!r} has {dim!r} = {size}, outside {stated}")

@@ -13,6 +13,12 @@ from anypad.core.formula import source
 from anypad.core.spec import AxisPad, PadSpec
 from anypad.onnx.verification.graphs import attributes
 
+WIDEST = 2**22
+
+
+class TooWideError(Exception):
+    """A border that is too large to make. It says nothing about the model."""
+
 
 class Call(NamedTuple):
     """One run of a Pad node, less its data."""
@@ -44,6 +50,8 @@ def apply(call: Call, x: NDArray[Any]) -> NDArray[Any]:
     call.spec.output_shape(x.shape)
     for pad in call.spec.active:
         length = x.shape[pad.axis]
+        if (width := max(pad.before, pad.after)) > WIDEST:
+            raise TooWideError(f"a width of {width:,} is past the limit of {WIDEST:,}")
         index = np.arange(pad.output_length(length)) - pad.before
         # The formula is slow, so it is asked only about the borders.
         border = np.flatnonzero((index < 0) | (index >= length))

@@ -51,7 +51,13 @@ class Reference:
         self._kept = {name for names in (watch or {}).values() for name in names}
         opsets = {entry.domain: entry.version for entry in model.proto.opset_import}
         self._control = {"If", "Loop", "Scan"} - ({"Scan"} if opsets.get("") == 8 else set())
+        self._stretches: list[_Stretch] = []
         self._main = self._compile(model.proto.graph, (), ChainMap())
+
+    @property
+    def used_the_evaluator(self) -> bool:
+        """Whether some node has run on onnx's evaluator."""
+        return any(stretch.evaluated for stretch in self._stretches)
 
     def run(self, feed: Feed) -> Trace:
         trace = Trace()
@@ -90,7 +96,8 @@ class Reference:
             else:
                 made = [name for node in group for name in node.output if name]
                 if outputs := [n for n in made if last_use.get(n, 0) > i or n in self._kept]:
-                    steps.append(_Stretch(self._model.proto, group, outputs, constants))
+                    self._stretches.append(_Stretch(self._model.proto, group, outputs, constants))
+                    steps.append(self._stretches[-1])
 
         def run_graph(outer: _Values, feed: Feed, trace: Trace) -> Outputs:
             values = outer.new_child(stored | feed)
@@ -181,6 +188,7 @@ class _Stretch:
         self._model, self._nodes, self._outputs, self._constants = model, nodes, outputs, constants
         self._inputs: list[str] = []
         self._session: Any = None
+        self.evaluated = False
 
     def __call__(self, values: _Values, trace: Trace) -> None:
         if self._session is None:
@@ -219,6 +227,7 @@ class _Stretch:
             refusal = str(error)
         else:
             refusal = "it takes no narrow types from NumPy"
+        self.evaluated = True
         try:
             return ReferenceEvaluator(model)
         except Exception:

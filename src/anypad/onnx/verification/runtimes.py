@@ -44,6 +44,24 @@ def _onnxruntime(path: Path) -> _Run:
     return lambda feed: list(session.run(None, feed))
 
 
+def _qnn(path: Path) -> _Run:
+    import onnxruntime
+    import onnxruntime_qnn as qnn
+
+    onnxruntime.set_default_logger_severity(4)
+    if all(device.ep_name != qnn.EP_NAME for device in onnxruntime.get_ep_devices()):
+        onnxruntime.register_execution_provider_library(qnn.EP_NAME, qnn.get_library_path())
+    devices = [each for each in onnxruntime.get_ep_devices() if each.ep_name == qnn.EP_NAME]
+    options = onnxruntime.SessionOptions()
+    # Or the CPU would take what QNN refuses, without a word.
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    options.add_provider_for_devices(
+        devices, {"backend_path": qnn.get_qnn_htp_path(), "soc_model": "60"}
+    )
+    session = onnxruntime.InferenceSession(path, options, enable_fallback=False)
+    return lambda feed: list(session.run(None, feed))
+
+
 def _openvino(path: Path) -> _Run:
     import openvino
 
@@ -94,4 +112,9 @@ def _tvm(path: Path) -> _Run:
     return call
 
 
-_LOADERS = {"onnxruntime": _onnxruntime, "openvino": _openvino, "tvm": _tvm}
+_LOADERS = {
+    "onnxruntime": _onnxruntime,
+    "onnxruntime_qnn": _qnn,
+    "openvino": _openvino,
+    "tvm": _tvm,
+}

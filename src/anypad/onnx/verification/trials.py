@@ -14,8 +14,11 @@ from typing import Any
 import numpy as np
 
 from anypad.onnx import files
+from anypad.onnx.analysis.ranges import Ranges
 from anypad.onnx.verification import graphs
-from anypad.onnx.verification.inputs import Daring, Input, Ranges, Use, make_up, read_inputs
+from anypad.onnx.verification.gaps import Attempt, Gap, find_gaps
+from anypad.onnx.verification.inputs import Daring, Input, Use, make_up, read_inputs
+from anypad.onnx.verification.meaning import TooWideError
 from anypad.onnx.verification.reference import Reference, Trace, UnsupportedError
 from anypad.onnx.verification.runtimes import Feed
 from anypad.verify.worker import Failure
@@ -44,9 +47,15 @@ def given_trials(model: files.Loaded, feeds: Sequence[Feed]) -> Iterator[Trial]:
         yield Trial(f"given input {number}", {}, feed, reference.run(feed))
 
 
-def made_up_trials(model: files.Loaded, ranges: Ranges, overrides: bool) -> Iterator[Trial]:
-    """`overrides` says that the target lets a feed replace an initializer."""
-    search = _Search(model, ranges, overrides)
+def made_up_trials(
+    model: files.Loaded, ranges: Ranges, overrides: bool, narrow: bool = False
+) -> Iterator[Trial | Gap]:
+    """The trials, and then the sizes at which the original failed.
+
+    `overrides` says that the target lets a feed replace an initializer, and `narrow` that values
+    must fit in 32 bits.
+    """
+    search = _Search(model, ranges, overrides, narrow)
     first = search.smallest()
     yield first
     seen, held, started = set(_signs(first)), 0, time.process_time()
@@ -56,7 +65,7 @@ def made_up_trials(model: files.Loaded, ranges: Ranges, overrides: bool) -> Iter
         # Processor time, so that a busy machine tries the same sizes as an idle one.
         late = kept > 2 and time.process_time() - started > budget
         if late or kept == _MOST or held > _MOST_BYTES:
-            return
+            break
         if trial := search.near(first, step, turn):
             signs, sizes = set(_signs(trial)), tuple(trial.sizes.values())
             new_size = sizes not in sizes_seen and turn <= _ALWAYS + 2
@@ -67,6 +76,8 @@ def made_up_trials(model: files.Loaded, ranges: Ranges, overrides: bool) -> Iter
                 arrays = *trial.feed.values(), *trial.trace.outputs
                 held += sum(getattr(array, "nbytes", 0) for array in arrays)
                 yield trial
+    yield from search.ends(first)
+    yield from find_gaps(search.attempts, first.sizes, ranges, search.probe)
 
 
 def _signs(trial: Trial) -> Iterator[Any]:
@@ -82,9 +93,10 @@ def _signs(trial: Trial) -> Iterator[Any]:
 
 
 class _Search:
-    def __init__(self, model: files.Loaded, ranges: Ranges, overrides: bool) -> None:
+    def __init__(self, model: files.Loaded, ranges: Ranges, overrides: bool, narrow: bool) -> None:
         self._reference = Reference(model)
-        self._ranges = ranges
+        self._ranges, self._narrow = ranges, narrow
+        self.attempts: list[Attempt] = []
         self._exact = graphs.only_moves(model.proto.graph)
         self._inputs = [
             value
@@ -100,7 +112,9 @@ class _Search:
     def smallest(self) -> Trial:
         """The first size that the original takes, found by doubling and then halving."""
         rejected, tried = -1, []
-        for size in (0, *(2**power for power in range(1, 18))):
+        lowest = max((sizes.low for sizes in self._ranges.values()), default=0)
+        # If no power of two will do, the model may want a multiple of another number.
+        for size in (0, *(2**power for power in range(1, 18)), *range(lowest, lowest + 64)):
             if (sizes := self._alike(size)) not in tried and (trial := self._attempt(sizes, 0)):
                 break
             rejected = size
@@ -116,15 +130,16 @@ class _Search:
         return trial
 
     def steps(self, first: Trial) -> Iterator[int]:
-        """How far above the smallest size each further attempt lies."""
-        if all(low == high for low, high in self._ranges.values()):
+        """How many sizes above the smallest each further attempt lies."""
+        if all(low == high for low, high, _ in self._ranges.values()):
             varied = any(v.use is not Use.DATA or v.dtype.kind in "biu" for v in self._inputs)  # type: ignore[union-attr]
             yield from [0] * (_ALWAYS if varied else 2)
             return
         yield from range(1, _ALWAYS)
         # A model may take only multiples of its smallest size.
-        yield from (max(first.sizes.values()) * times for times in (1, 2))
-        ends = [high - low for low, high in self._ranges.values() if math.isfinite(high)]
+        counts = [size // self._ranges[name].multiple for name, size in first.sizes.items()]
+        yield from (max(counts) * times for times in (1, 2))
+        ends = [(high - low) // k for low, high, k in self._ranges.values() if high < math.inf]
         yield int(max(ends, default=2 * _ALWAYS))
         step = _ALWAYS
         while step < _LARGEST_STEP:
@@ -140,7 +155,7 @@ class _Search:
         for batch, apart in ((turn % 3, 1), (0, 0), (step, 0)):
             growth = itertools.count(step, apart)
             sizes = {
-                name: self._clamp(name, size + (batch if name in self._batches else next(growth)))
+                name: self._above(name, size, batch if name in self._batches else next(growth))
                 for name, size in first.sizes.items()
             }
             if sizes not in tried and (trial := self._attempt(sizes, turn)):
@@ -148,14 +163,25 @@ class _Search:
             tried.append(sizes)
         return None
 
+    def ends(self, first: Trial) -> Iterator[Trial]:
+        """A trial at each end of a stated range that no attempt has met."""
+        for name, (low, high, _) in self._ranges.items():
+            for end in (low, high) if high < math.inf else ():
+                met = any(attempt.sizes[name] == end for attempt in self.attempts)
+                if not met and (trial := self._attempt(first.sizes | {name: int(end)}, 0)):
+                    yield trial
+
+    def probe(self, sizes: dict[str, int]) -> None:
+        self._attempt(sizes, 0)
+
     def _alike(self, size: int) -> dict[str, int]:
         return {
-            n: self._clamp(n, min(size, 1) if n in self._batches else size) for n in self._ranges
+            name: sizes.nearest(min(size, 1) if name in self._batches else size)
+            for name, sizes in self._ranges.items()
         }
 
-    def _clamp(self, name: str, size: int) -> int:
-        low, high = self._ranges[name]
-        return int(min(max(size, low), high))
+    def _above(self, name: str, size: int, count: int) -> int:
+        return self._ranges[name].nearest(size + count * self._ranges[name].multiple)
 
     def _elements(self, sizes: dict[str, int]) -> int:
         return sum(
@@ -166,17 +192,26 @@ class _Search:
     def _attempt(self, sizes: dict[str, int], turn: int) -> Trial | None:
         if self._elements(sizes) > self._limit:
             return None
+        try:
+            trial = self._run(sizes, turn)
+        except TooWideError as error:
+            self._rejection = str(error)
+            return None
+        self.attempts.append(Attempt(sizes, "" if trial else self._rejection))
+        return trial
+
+    def _run(self, sizes: dict[str, int], turn: int) -> Trial | None:
         label = ", ".join(f"{name}={size}" for name, size in sizes.items())
         fallback = None
         for daring in list(Daring)[turn % 3 == 2 :]:
             feed = {
-                value.name: make_up(value, sizes, turn, daring, self._exact)
+                value.name: make_up(value, sizes, turn, daring, self._exact, self._narrow)
                 for value in self._inputs
                 if not value.default or (turn % 2 and daring is not Daring.TAME)
             }
             try:
                 trace = self._reference.run(feed)
-            except UnsupportedError:
+            except (UnsupportedError, TooWideError):
                 raise
             except Exception as error:
                 self._rejection = Failure.of(error).message

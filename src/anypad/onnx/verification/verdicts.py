@@ -4,6 +4,7 @@ The whole model runs first. A tolerance can hide a wrong border, and a failure m
 operator's, so unless the whole model matched exactly, each pad then runs alone and must.
 """
 
+import contextlib
 import importlib.util
 import logging
 import tempfile
@@ -12,28 +13,37 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from anypad.core.errors import PadError, brief, missing_extra
+from anypad.core.termination import unwinding_on_termination
 from anypad.lowering.report import Finding, Report, Status
 from anypad.lowering.target import RUNS, Verdict, worst
-from anypad.onnx import files
+from anypad.onnx import files, sparse
+from anypad.onnx.acceptance import FAILING_SIZES, Accept, Acceptance, parse_accept
 from anypad.onnx.analysis.ranges import Dims
+from anypad.onnx.rewrite import frozen_pads
 from anypad.onnx.targets import profile_for
+from anypad.onnx.targets.profile import NARROW_64
 from anypad.onnx.verification import graphs, runtimes, words
 from anypad.onnx.verification.compare import outputs_difference, tolerance
 from anypad.onnx.verification.culprit import first_failing_operator, named_operator
+from anypad.onnx.verification.gaps import Gap
 from anypad.onnx.verification.graphs import Place
 from anypad.onnx.verification.inputs import conform, read_inputs, read_ranges
 from anypad.onnx.verification.pieces import Case, Piece, cut_out
 from anypad.onnx.verification.runtimes import Feed, Outputs
 from anypad.onnx.verification.trials import Trial, given_trials, made_up_trials
-from anypad.verify.compare import EXACT, allowed
+from anypad.verify.compare import EXACT, FLOAT, HALF, allowed
 from anypad.verify.worker import Failure, Worker
 
 Inputs: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 WHOLE = "the whole model"
+DECLARED = "the declared sizes"
 TIME_LIMIT = 600
+_FLOAT32_STEP = 2e-7
+_EXTRAS = {"onnxruntime": "onnx", "onnxruntime_qnn": "qnn"}
 progress = logging.getLogger("anypad.verify")
 
 
+@unwinding_on_termination()
 def verify(
     original: files.Source,
     fixed: files.Source,
@@ -42,19 +52,21 @@ def verify(
     inputs: Inputs | None = None,
     dims: Dims | None = None,
     time_limit: float = TIME_LIMIT,
+    accept: Accept = None,
 ) -> Report:
     """Run `fixed` on the target, and compare it with ONNX's meaning of `original`.
 
     `inputs` is a dict of arrays by name, or a list of them. Without it, inputs are made up at
     several sizes within `dims`. `time_limit` is in seconds, for each compilation and each run.
-    There is one finding a pad, and one more if the model as a whole fails or was not verified.
+    There is one finding a pad, one more if the model as a whole fails or was not verified, and one
+    for each axis in `dims` at some of whose sizes the original fails. `accept` is as in `check`.
     """
     if not 0 < time_limit <= 1e6:
         raise PadError(f"the time limit is {time_limit}; give from 1 to a million seconds")
     with tempfile.TemporaryDirectory(prefix="anypad-") as folder, Worker(time_limit) as worker:
         before = _sendable(files.load(original), Path(folder, "original.onnx"))
         after = _sendable(files.load(fixed), Path(folder, "fixed.onnx"))
-        return Verification(before, after, target, worker).report(inputs, dims)
+        return Verification(before, after, target, worker).report(inputs, dims, accept)
 
 
 def _sendable(model: files.Loaded, path: Path) -> files.Loaded:
@@ -71,8 +83,7 @@ def missing_runtime(target: str) -> str:
     """How to install what verifying this target takes, or nothing if it is all there."""
     for module in ("onnxruntime", runtime_for(target)):
         if importlib.util.find_spec(module) is None:
-            extra = "onnx" if module == "onnxruntime" else module
-            return str(missing_extra(extra, ImportError(name=module)))
+            return str(missing_extra(_EXTRAS.get(module, module), ImportError(name=module)))
     return ""
 
 
@@ -85,11 +96,15 @@ class Verification:
         self, original: files.Loaded, fixed: files.Loaded, target: str, worker: Worker
     ) -> None:
         self._target, self._runtime, self._worker = target, runtime_for(target), worker
-        self._original = graphs.without_chance(graphs.inlined(original))
+        self._profile, self._acceptance = profile_for(target), Acceptance(())
+        self._original = graphs.without_chance(graphs.inlined(sparse.densified(original)))
         self._fixed = graphs.without_chance(fixed)
         self._pads = graphs.pads(self._original.proto.graph)
         self._share = tolerance(self._original.proto)
+        self._share_alone = EXACT
         self._trials: list[Trial] = []
+        self._gaps: list[Finding] = []
+        self._doubts: dict[str, Verdict] = {}
         self._stage = ""
         self._notes = []
         if self._fixed is not fixed:
@@ -102,7 +117,16 @@ class Verification:
                     f"{brief(b)}; give the original and the model that was made from it"
                 )
 
-    def report(self, inputs: Inputs | None = None, dims: Dims | None = None) -> Report:
+    def report(
+        self, inputs: Inputs | None = None, dims: Dims | None = None, accept: Accept = None
+    ) -> Report:
+        self._acceptance = Acceptance(parse_accept(accept))
+        self._suit_the_target(dims)
+        # A pad that `check` cannot read shows its fault when it runs.
+        with contextlib.suppress(PadError):
+            for where, doubt in frozen_pads(self._original, dims):
+                if not (doubt := self._acceptance.weigh(doubt)).runs:
+                    self._doubts.setdefault(where, doubt)
         why = self._find_trials(inputs, dims)
         if why:
             whole = _unverified(why)
@@ -113,18 +137,30 @@ class Verification:
             whole = _unverified(f"{self._runtime} does not start: {version.message}")
             return self._report("nothing was run", dict.fromkeys(self._pads, whole), whole)
         basis = f"a run on {self._runtime} {version}"
-        if self._runtime != self._target:
+        if self._profile.runtime is None:
             basis += f", for the values only: {self._target} itself was not run"
-        return self._report(basis, *self._verdicts())
+        return self._report(basis, *self._verdicts(), words.compared(self._trials))
+
+    def _suit_the_target(self, dims: Dims | None) -> None:
+        ranges = read_ranges(self._original.proto, dims)
+        if self._profile.fixed_sizes:
+            sizes = {name: low for name, (low, high, _) in ranges.items() if low == high}
+            self._fixed = graphs.pinned(self._fixed, sizes)
+        if self._profile.half_precision:
+            self._share, self._share_alone = max(self._share and HALF, self._share, FLOAT), FLOAT
+        elif NARROW_64 in self._acceptance.names:
+            self._acceptance.weigh(Verdict(Status.UNKNOWN, name=NARROW_64))
+            self._share, self._share_alone = max(self._share, _FLOAT32_STEP), _FLOAT32_STEP
 
     def _find_trials(self, inputs: Inputs | None, dims: Dims | None) -> str:
         """Returns why there are none."""
         proto = self._original.proto
         ranges = read_ranges(proto, dims)
-        found: Iterator[Trial | Failure]
+        found: Iterator[Trial | Gap | Failure]
         if inputs is None:
             overrides = self._runtime == "onnxruntime"
-            found = self._worker.stream(made_up_trials, self._original, ranges, overrides)
+            narrow = NARROW_64 in self._acceptance.names
+            found = self._worker.stream(made_up_trials, self._original, ranges, overrides, narrow)
         else:
             given = [inputs] if isinstance(inputs, Mapping) else inputs
             if not len(given) or not all(isinstance(feed, Mapping) for feed in given):
@@ -139,10 +175,24 @@ class Verification:
             if isinstance(trial, Failure):
                 way_out = "" if inputs is not None or trial.late else "; try real inputs"
                 why = f"the original does not run: {trial.message}{way_out}"
+            elif isinstance(trial, Gap):
+                self._note_gap(trial, declared=all(name in (dims or ()) for name in trial.axes))
             else:
                 self._trials.append(trial)
                 progress.info("running the original: input %d", len(self._trials))
         return why
+
+    def _note_gap(self, gap: Gap, declared: bool) -> None:
+        if not declared:
+            self._notes.append(f"Left out: {gap.words}.")
+            return
+        way_out = "export with `anypad convert`, or declare fewer sizes"
+        reason = f"{gap.words}; {way_out}. It says: {gap.message}"
+        verdict = self._acceptance.weigh(Verdict(Status.CONDITIONAL, reason, FAILING_SIZES))
+        if not verdict.runs:
+            self._gaps.append(
+                Finding(where=DECLARED, form="", status=verdict.status, reason=verdict.reason)
+            )
 
     def _verdicts(self) -> tuple[dict[Place, Verdict], Verdict]:
         """Each pad's verdict, and the whole model's where it says more."""
@@ -193,7 +243,7 @@ class Verification:
     def _pads_alone(self) -> tuple[dict[Place, Verdict], Verdict]:
         """Each pad's verdict on the target, and whether the two models mean the same."""
         pieces, meanings, done = [], [], 0
-        fixed = graphs.inlined(self._fixed)
+        fixed = graphs.inlined(sparse.densified(self._fixed))
         for item in self._worker.stream(cut_out, self._original, fixed, self._trials):
             if isinstance(item, Piece):
                 pieces.append(item)
@@ -208,11 +258,12 @@ class Verification:
         alone = {}
         for number, piece in enumerate(pieces, 1):
             self._begin(f"each pad alone on {self._runtime}: pad {number} of {len(pieces)}")
-            alone[piece.place] = self._run(piece.model, piece.cases, EXACT)
+            alone[piece.place] = self._run(piece.model, piece.cases, self._share_alone)
         if alone:
             passed, rest = sum(v.runs for v in alone.values()), len(self._pads) - len(alone)
             more = f" {rest} more: gone from the fixed model, or never reached." * bool(rest)
-            self._notes.append(f"Run alone, {passed} of {len(alone)} pads match exactly.{more}")
+            how = f"within {self._share_alone:g}" if self._share_alone else "exactly"
+            self._notes.append(f"Run alone, {passed} of {len(alone)} pads match {how}.{more}")
         return alone, worst(meanings)
 
     def _run(self, model: files.Loaded, cases: Sequence[Case], share: float) -> Verdict:
@@ -252,11 +303,14 @@ class Verification:
         results = self._results(model, [trial.feed for trial in self._trials])
         return any(isinstance(result, Failure) for result in results)
 
-    def _report(self, basis: str, verdicts: dict[Place, Verdict], whole: Verdict) -> Report:
+    def _report(
+        self, basis: str, verdicts: dict[Place, Verdict], whole: Verdict, compared: str = ""
+    ) -> Report:
         findings = []
         for place, node in self._pads.items():
             calls = [call for trial in self._trials for call in trial.trace.calls.get(place, ())]
             where, verdict = str(node.name or place.name), verdicts[place]
+            verdict = self._doubts.get(where, verdict) if verdict.runs else verdict
             form = words.form(node, calls)
             findings.append(
                 Finding(where=where, form=form, status=verdict.status, reason=verdict.reason)
@@ -264,7 +318,12 @@ class Verification:
         if not whole.runs and (self._trials or not findings):
             findings.append(Finding(where=WHOLE, form="", status=whole.status, reason=whole.reason))
         return Report(
-            target=self._target, basis=basis, findings=tuple(findings), notes=tuple(self._notes)
+            target=self._target,
+            basis=basis,
+            findings=(*findings, *self._gaps),
+            notes=(*self._notes, *self._acceptance.notes),
+            accepted=self._acceptance.met,
+            compared=compared,
         )
 
 

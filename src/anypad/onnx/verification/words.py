@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 from onnx import NodeProto
 
 from anypad.onnx.verification.graphs import attributes
@@ -25,6 +26,16 @@ def tried(trials: Sequence[Trial], made_up: bool) -> str:
     spans = [f"{name} = {_span(t.sizes[name] for t in trials)}" for name in trials[0].sizes]
     count = f"{len(trials)} {'made-up' if made_up else 'given'} input{'s' * (len(trials) > 1)}"
     return f"Tried {count}{': ' if spans else ''}{', '.join(spans)}."
+
+
+def compared(trials: Sequence[Trial]) -> str:
+    count = len(
+        {
+            tuple(np.shape(x) for x in trial.feed.values() if not isinstance(x, list))
+            for trial in trials
+        }
+    )
+    return f"Compared with what the original ONNX file means, at {count} size{'s' * (count > 1)}."
 
 
 def at(label: str) -> str:

@@ -12,9 +12,11 @@ from anypad.core.sizes import Size, is_known, is_zero
 from anypad.core.spec import AxisPad, PadSpec
 from anypad.core.symbols import Symbolic, unknowns
 from anypad.lowering.builder import IndexOp
+from anypad.lowering.indices import LONGEST_CONSTANT
 from anypad.lowering.target import Site
 from anypad.onnx.analysis.facts import Dimension, Origin
 from anypad.onnx.reader import PadNode
+from anypad.onnx.targets.profile import Profile
 from anypad.onnx.versions import pad_version
 from anypad.onnx.writing.draft import Draft, Inexpressible
 from anypad.onnx.writing.integers import IntegerWriter
@@ -31,11 +33,13 @@ class OnnxBuilder:
         pad: PadNode,
         site: Site,
         origins: Mapping[Symbolic, Origin],
-        static_graph: bool,
+        profile: Profile,
     ) -> None:
-        self._draft, self._pad, self._site, self._static_graph = draft, pad, site, static_graph
-        nearest = ChainMap(_own_lengths(pad.node.inputs[0], site.shape), origins)  # type: ignore[arg-type]
-        self.integers = IntegerWriter(draft, nearest, static_graph)
+        self._draft, self._pad, self._site = draft, pad, site
+        self._static_graph = profile.static_graph
+        self._border_widths: dict[ir.Value, int] = {}
+        nearest = ChainMap(_own_lengths(pad.node.inputs[0], site.shape, origins), origins)  # type: ignore[arg-type]
+        self.integers = IntegerWriter(draft, nearest, profile.static_graph, profile.folds_shapes)
 
     def pad(self, x: ir.Value, spec: PadSpec) -> ir.Value:
         rank, mode = len(self._site.shape), spec.axes[0].mode
@@ -56,10 +60,14 @@ class OnnxBuilder:
             return self.pad(x, PadSpec((AxisPad(axis, -start, stop or 0),)))
         stop = _FAR_END if stop is None else stop
         if self._draft.opset < 10:
-            return self._draft.op("Slice", x, starts=[start], ends=[stop], axes=[axis])
+            part = self._draft.slice(x, [start], [stop], [axis])
+            self._border_widths[part] = (0 if stop == _FAR_END else stop) - start
+            return part
         return self._draft.op("Slice", x, *(self.integers.vector([n]) for n in (start, stop, axis)))
 
     def flip(self, x: ir.Value, axis: int) -> ir.Value:
+        if 0 < (width := self._border_widths.get(x, 0)) <= LONGEST_CONSTANT:
+            return self.gather(x, axis, self.indices(np.arange(width)[::-1]))  # No steps yet.
         operands = (self._draft.constant([n]) for n in (-1, -_FAR_END, axis, -1))
         return self._draft.op("Slice", x, *operands, since=10)
 
@@ -71,7 +79,11 @@ class OnnxBuilder:
         return self._draft.op("Expand", x, self.integers.vector(factors), since=8)
 
     def full(self, like: ir.Value, axis: int, slot: int, shape: Sequence[Size]) -> ir.Value:
-        if self._draft.opset < 8 and is_known(*shape):
+        if (
+            not self._draft.has("Expand", since=8)
+            and is_known(*shape)
+            and max(shape) <= LONGEST_CONSTANT
+        ):
             block = self._fill((1,) * len(shape))
             for i, length in enumerate(shape):
                 block = self.gather(block, i, self.indices(np.zeros(length, np.int64)))
@@ -116,8 +128,9 @@ class OnnxBuilder:
         if value is None and given is not None:
             if self._pad.site is not None and site.dtype != self._pad.site.dtype:
                 given = self._draft.op("Cast", given, to=element_type(site.dtype))
-            scalar = self._pad.spelling.scalar_fill
-            return given if scalar else self._draft.op("Reshape", given, self._draft.constant([]))
+            if self._pad.spelling.scalar_fill and not shape:
+                return given
+            return self._draft.op("Reshape", given, self._draft.constant(shape))
         if not site.dtype:
             raise Inexpressible("a rewrite needs the type of the data; add it to the model")
         dtype = "S" if site.dtype == "string" else site.dtype
@@ -128,11 +141,16 @@ def element_type(name: str) -> ir.DataType:
     return ir.DataType.from_numpy(np.dtype(name))
 
 
-def _own_lengths(data: ir.Value | None, shape: Sequence[Size]) -> dict[Symbolic, Origin]:
+def _own_lengths(
+    data: ir.Value | None, shape: Sequence[Size], origins: Mapping[Symbolic, Origin]
+) -> dict[Symbolic, Origin]:
     """Unknowns that the pad's own data gives, so that no earlier tensor has to stay alive."""
     found: dict[Symbolic, Origin] = {}
     for axis, length in enumerate(shape):
         for symbol in unknowns(length):
-            if data is not None and is_known(offset := length - symbol):
+            disputed = (
+                isinstance(origin := origins[symbol], Dimension) and origin.across is not None
+            )
+            if data is not None and not disputed and is_known(offset := length - symbol):
                 found[symbol] = Dimension(data, axis, offset)
     return found

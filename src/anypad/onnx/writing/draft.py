@@ -1,6 +1,6 @@
 """Nodes that are written but not yet in a graph."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,21 +11,29 @@ COMPLETE_OPSET = 11
 
 
 class Inexpressible(Exception):
-    """The model's opset lacks an operator that the rewrite needs."""
+    """The model's opset, or the target, lacks an operator that the rewrite needs."""
 
 
 class Draft:
-    def __init__(self, opset: int, first_concat: int = 1) -> None:
-        self.opset, self._first_concat = opset, first_concat
+    def __init__(
+        self, opset: int, first_concat: int = 1, operators: Container[str] | None = None
+    ) -> None:
+        """`operators` are those that the target has, or None if it has all."""
+        self.opset, self._first_concat, self._operators = opset, first_concat, operators
         self.nodes: list[ir.Node] = []
         self.constants: dict[tuple[object, ...], ir.Value] = {}
         self._outputs: dict[tuple[object, ...], ir.Value] = {}
+
+    def has(self, op_type: str, since: int = 1) -> bool:
+        return self.opset >= since and (self._operators is None or op_type in self._operators)
 
     def op(
         self, op_type: str, *inputs: ir.Value | None, since: int = 1, **attributes: Any
     ) -> ir.Value:
         if self.opset < since:
             raise Inexpressible(f"a rewrite needs {op_type}; export at opset {since} or later")
+        if not self.has(op_type):
+            raise Inexpressible(f"a rewrite needs {op_type}, which the target lacks for this data")
         key = (op_type, inputs, repr(attributes))
         if key not in self._outputs:
             self.nodes.append(ir.node(op_type, inputs, attributes))
@@ -46,6 +54,11 @@ class Draft:
 
     def squeeze(self, x: ir.Value) -> ir.Value:
         return self._on_first_axis("Squeeze", x)
+
+    def slice(self, x: ir.Value, starts: list[int], ends: list[int], axes: list[int]) -> ir.Value:
+        if self.opset < 10:
+            return self.op("Slice", x, starts=starts, ends=ends, axes=axes)
+        return self.op("Slice", x, *map(self.constant, (starts, ends, axes)))
 
     def concat(self, parts: Sequence[ir.Value], axis: int) -> ir.Value:
         if len(parts) == 1:

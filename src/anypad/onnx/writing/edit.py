@@ -47,8 +47,9 @@ class Editor:
         self._orphans.add(old)
 
     def finish(self) -> None:
-        # Later pads first: a pad that does nothing hands its uses to the pad before it.
-        for old, new in reversed(self._replaced.items()):
+        for old, new in self._replaced.items():
+            # A pad that does nothing hands its uses to what took the place of the pad before it.
+            self._replaced[old] = new = self._replaced.get(new, new)
             old.replace_all_uses_with(new, replace_graph_outputs=True)
         graph = self._model.graph
         if self._model.ir_version < 4:

@@ -23,8 +23,11 @@ _BROADCASTS = 7
 
 
 class IntegerWriter:
-    def __init__(self, draft: Draft, origins: Mapping[Symbolic, Origin], two_kinds: bool) -> None:
+    def __init__(
+        self, draft: Draft, origins: Mapping[Symbolic, Origin], two_kinds: bool, folds_shapes: bool
+    ) -> None:
         self._draft, self._origins, self._two_kinds = draft, origins, two_kinds
+        self._folds_shapes = folds_shapes
         self._written: dict[tuple[Size, bool], ir.Value] = {}
 
     def size(self, size: Size) -> ir.Value:
@@ -81,6 +84,15 @@ class IntegerWriter:
             case _:
                 assert_never(op)
 
+    def _measure(self, origin: Dimension) -> ir.Value:
+        if origin.across is None or not self._folds_shapes:
+            return self.length(origin.value, origin.axis)
+        # No optimiser folds a Size, so this counts the elements that one row really has.
+        row, count = origin.value, len(origin.across)
+        if count:
+            row = self._draft.slice(row, [0] * count, [1] * count, list(origin.across))
+        return self._draft.op("Size", row)
+
     def _exact_quotient(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return self._draft.op("Div", a, b, since=_BROADCASTS)
 
@@ -112,8 +124,9 @@ class IntegerWriter:
             elif found and found[0] == "max" and scale < 0:
                 least = (self._write(-operand, tensor) for operand in found[1:])
                 addends.append((-scale, self.apply("min", *least)))
-            elif isinstance(origin, Dimension) and not tensor:
-                addends.append((scale, self.length(origin.value, origin.axis)))
+            elif isinstance(origin, Dimension) and not tensor and scale % origin.scale == 0:
+                scale //= origin.scale
+                addends.append((scale, self._measure(origin)))
                 constant -= scale * origin.offset
             else:
                 values = [self._factor(factor, tensor) for factor in factors]
@@ -137,7 +150,12 @@ class IntegerWriter:
             return self.apply(found[0], *(self._write(operand, tensor) for operand in found[1:]))
         draft, origin = self._draft, self._origins[factor]
         if isinstance(origin, Dimension):
-            return self._sum(factor, False)
+            whole = self._sum(factor * origin.scale, False)
+            return (
+                whole
+                if origin.scale == 1
+                else self.apply("floordiv", whole, draft.constant(origin.scale))
+            )
         value = origin.value
         if origin.dtype != ir.DataType.INT64:
             value = draft.op("Cast", value, to=ir.DataType.INT64, since=6)
