@@ -184,12 +184,25 @@ def _on_runtime(target, model, drawn, wanted):
         try:
             results = _run(target, loaded.proto, [drawn.feed(size) for size in sizes])
         except Exception as error:
+            if loaded is not free and not _is_valid(
+                graphs.pinned(files.load(drawn.model), {"n": last})
+            ):
+                continue
             return f"it fails: {error}"
         for size, (got, *_) in zip(sizes, results, strict=True):
             share = HALF if TARGETS[target].half_precision else FLOAT
             if words := difference(got, wanted[size], share):
                 return f"the result {words} at n={size}"
     return ""
+
+
+def _is_valid(model):
+    """A size may suit the branch that runs, and not the other, which is checked on loading."""
+    try:
+        onnx.shape_inference.infer_shapes(model.proto, strict_mode=True)
+    except onnx.shape_inference.InferenceError:
+        return False
+    return True
 
 
 def _run(target, model, feeds):

@@ -32,9 +32,10 @@ def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
     status = Status.WRONG if crops or not fixed_widths else Status.REFUSED
     yield from profile.wide_reflects(site, status, "fails, or gives wrong numbers")
     for pad in site.spec.active:
-        if is_known(site.shape[pad.axis]) and "Shape" in spelling.width_operators:
+        # It works out bounds for a length ahead of the run, and gets them wrong under a crop.
+        if spelling.width_operators:
             for width in (pad.before, pad.after):
-                cause = f"a computed width crops axis {pad.axis}, whose length is fixed"
+                cause = f"a computed width crops axis {pad.axis}"
                 yield (
                     RUNS
                     if is_known(width)
