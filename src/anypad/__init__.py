@@ -6,6 +6,7 @@ from types import ModuleType
 from anypad import compat
 from anypad.api import pad
 from anypad.batching import stack
+from anypad.conversion import convert
 from anypad.core.errors import PadError, PadWarning
 from anypad.explain import explain
 from anypad.fitting import crop_to, pad_same, pad_to
@@ -15,6 +16,7 @@ __all__ = [
     "PadError",
     "PadWarning",
     "compat",
+    "convert",
     "crop_to",
     "explain",
     "get_num_threads",

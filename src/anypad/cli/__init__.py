@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from anypad.cli.convert import convert
 from anypad.cli.explain import Command, explain
 from anypad.cli.models import check, fix, verify
 from anypad.core.termination import unwinding_on_termination
@@ -22,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (check, fix, verify):
+for command in (convert, check, fix, verify):
     app.command(no_args_is_help=True)(command)
 app.command(cls=Command)(explain)
 

@@ -38,6 +38,9 @@ Model = Annotated[
 Target = Annotated[
     list[str], typer.Option("--target", "-t", metavar="NAME", help=f"One of {_TARGETS}.")
 ]
+Output = Annotated[
+    Path, typer.Option("--output", "-o", parser=_output, metavar="OUT", help="The file to write.")
+]
 Dims = Annotated[
     list[str] | None,
     typer.Option(
@@ -111,9 +114,7 @@ def check(
 def fix(
     model: Model,
     target: Target,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", parser=_output, metavar="OUT", help="The fixed model.")
-    ],
+    output: Output,
     dim: Dims = None,
     accept: Accepted = None,
     run: Annotated[
@@ -264,7 +265,7 @@ def _verify(
     from anypad import onnx
 
     inputs = [read_arrays(path) for path in paths] if paths else None
-    with printing.showing_progress():
+    with printing.showing_progress("verifying"):
         return onnx.verify(
             original,
             fixed,

@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -107,17 +108,17 @@ def print_verification(report: Report) -> None:
 
 
 @contextlib.contextmanager
-def showing_progress() -> Iterator[None]:
+def showing_progress(doing: str) -> Iterator[None]:
     """A spinner on a terminal; elsewhere a line for each stage, without its counter."""
-    console, logger = Console(stderr=True), logging.getLogger("anypad.verify")
-    spinner, stages = console.status(Text("verifying")), set()
+    console, logger = Console(file=sys.stderr), logging.getLogger("anypad.verify")
+    spinner, stages = console.status(Text(doing)), set()
 
     def show(message: str) -> None:
         if console.is_interactive:
-            spinner.update(Text(f"verifying: {message}"))
+            spinner.update(Text(f"{doing}: {message}"))
         elif (stage := message.partition(":")[0]) not in stages:
             stages.add(stage)
-            typer.echo(f"verifying: {stage}", err=True)
+            typer.echo(f"{doing}: {stage}", console.file)
 
     logger.addHandler(handler := _Handler(show))
     logger.setLevel(logging.INFO)

@@ -13,8 +13,8 @@ import torch
 
 from anypad.core import symbols
 from anypad.coreml.shapes import Accepted, in_words, largest, rising
-from anypad.export.sources import is_users, user_frames, user_line
 from anypad.coreml.torch_ops import LoweredPad
+from anypad.export.sources import is_users, user_frames, user_line
 from anypad.lowering.report import Finding, Status
 
 UNFREEZE = (

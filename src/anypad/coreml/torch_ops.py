@@ -17,8 +17,8 @@ from anypad.coreml.builder import MilBuilder, lower, numpy_type, site_of
 from anypad.coreml.hooks import TorchNode, Var, mb, types
 from anypad.coreml.lengths import INT32_MAX
 from anypad.coreml.sizes import Sizes, is_static, truncate
-from anypad.export.sources import user_line
 from anypad.coreml.writer import Writer, index_op
+from anypad.export.sources import user_line
 from anypad.lowering.choose import Strategy
 from anypad.lowering.target import Site
 

@@ -23,28 +23,37 @@ from anypad.export.state import Snapshots, preserved
 _MOST_SUSPECTS = 3
 
 
-def capture(
-    module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any, options: dict[str, Any]
-) -> Captured:
+def check_call(module: Any, args: Any) -> None:
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"the model is a torch.nn.Module, not {brief(module)}")
     if not isinstance(args, tuple):
-        raise TypeError(
-            f"args is a tuple of example inputs, such as (x,), not {type(args).__name__}"
-        )
+        kind = type(args).__name__
+        raise TypeError(f"args is a tuple of example inputs, such as (x,), not a {kind}")
+
+
+def capture(
+    module: torch.nn.Module,
+    args: Any,
+    kwargs: Any,
+    dynamic_shapes: Any,
+    options: dict[str, Any],
+    tidy: bool = False,
+) -> Captured:
+    """`tidy` simplifies sizes from the start, and not only once a branch has been merged."""
+    check_call(module, args)
     if options.get("strict"):
         raise PadError("a strict export does not run the module's Python; leave out strict=True")
     kwargs = dict(kwargs or {})
     shapes = plain_dims(module, args, kwargs, dynamic_shapes)
-    plan: _Plan | None = _Plan()
+    plan: _Plan | None = _Plan(tidy=tidy)
     while plan is not None:
         attempt = _Attempt(module, shapes, plan)
         try:
             return attempt.run(args, kwargs, options)
         except Retry as retry:
             plan = replace(plan, banned=plan.banned | {str(retry)})
-        except Exception:
-            if (plan := attempt.more_cautious()) is None:
+        except Exception as error:
+            if (plan := attempt.more_cautious(error)) is None:
                 raise
     raise AssertionError
 
@@ -53,6 +62,7 @@ def capture(
 class _Plan:
     rewrites: bool = True
     general: bool = True
+    tidy: bool = False
     banned: frozenset[str] = frozenset()
 
 
@@ -84,13 +94,15 @@ class _Attempt:
             remove_unused_sizes(program)
         return Captured(program, session.guards, tuple(session.merged))
 
-    def more_cautious(self) -> _Plan | None:
+    def more_cautious(self, error: Exception) -> _Plan | None:
         """What to try after a failure. The last plan is torch's own capture, watched."""
         plan, session = self._plan, self._session
         if session is None or not plan.rewrites:
             return None
         if plan.general and session.guards.went_general:
             return replace(plan, general=False)
+        if isinstance(error, hooks.BranchOnData):
+            return None
         if session.merged and len(plan.banned) < _MOST_SUSPECTS:
             return replace(plan, banned=plan.banned | {session.merged[-1].source})
         return _Plan(rewrites=False, general=False, banned=frozenset(self._stored))
@@ -120,6 +132,8 @@ class _Attempt:
         for each in module.modules() if plan.rewrites else ():
             calls.adopt(session, each, runtime)
         with hooks.ones_as_symbols(False), guards.watching(), session.running(), Operators(session):
+            if plan.tidy:
+                session.change()
             yield session
 
 

@@ -33,6 +33,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 }
 _INFIXES = {"FloorDiv": "//", "Mod": "%", "PythonMod": "%", "And": "and", "Or": "or"}
 _LONGEST_TEXT = 200
+_FAR = 2**40
 _RELATIONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 
 
@@ -100,7 +101,7 @@ def _axes(name: str, value: Any, entry: Any) -> Iterator[Axis]:
             root = getattr(dim, "root", dim)
             low = int(dim.min) if root.min else None
             high = int(dim.max) if dim.max < sys.maxsize - 1 else None
-            label = dim.__name__ if root is dim else place
+            label = dim.__name__ if dim.__name__.isidentifier() else place
             yield Axis(label, length, low, high, root.__name__, one - offset, offset)
         elif isinstance(dim, hooks.Hint) and dim.type != Dim.STATIC.type:
             yield Axis(place, length, dim.min or None, dim.max)
@@ -197,6 +198,18 @@ class Sizes:
         names = {s: axis.name for s, axis in self.axis_of.items()}
         text = _Python(names).doprint(expr)
         return str(text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]} ...")
+
+    def solve(self, expr: Expr, length: int) -> int:
+        """The value of its symbol at which an input's length, a straight line in it, is this."""
+        at_0, far = (int(expr.subs(*expr.free_symbols, n)) for n in (0, _FAR))
+        return round((length - at_0) * _FAR / (far - at_0))
+
+    def ranges(self) -> Iterator[str]:
+        for symbol, axis in self.axis_of.items():
+            span = self.domain.spans[symbol]
+            end = "up" if span.high == math.inf else f"to {span.high}"
+            steps = f" in steps of {axis.scale}" * (axis.scale > 1)
+            yield f"{axis.name} from {span.low} {end}{steps}"
 
     def label(self, point: Point) -> str:
         return ", ".join(f"{a.name}={point[s]}" for s, a in self.axis_of.items() if s in point)

@@ -43,6 +43,16 @@ class Integral:
                 self._done[expr] = self._rewritten(whole)
         return self._done[expr]
 
+    def is_exact(self, rounding: Expr) -> bool:
+        """Whether a float of any precision that holds its integers gives the same."""
+        try:
+            for part in sympy.preorder_traversal(rounding):
+                if type(part).__name__ in _ROUNDINGS:
+                    self._of_float(part, guess=False)
+        except (NotUnderstood, Untabulated):
+            return False
+        return True
+
     def _rewritten(self, expr: Expr) -> Expr:
         name = type(expr).__name__
         if name in _ROUNDINGS or (expr.is_Relational and not (expr.lhs - expr.rhs).is_integer):

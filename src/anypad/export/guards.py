@@ -18,7 +18,9 @@ from anypad.export.hooks import Expr
 from anypad.export.proofs import Point
 
 # torch's functions that choose strides, which no value depends on.
-_LAYOUT = re.compile(r"contiguous|stride|memory_format|channels_last|overlapping|physical_perm")
+_LAYOUT = re.compile(
+    r"contiguous|stride|memory_format|channels_last|overlapping|physical_perm|collapse_view"
+)
 # Those that raise if the condition is false, as the eager module does.
 _CHECK = re.compile(r"_check_with$|expect_true$|_verify_\w+_size$")
 _NEAREST_FRAMES = 12
@@ -61,8 +63,6 @@ class Guards:
         """Answers in the place of the example while the arms of a branch are explored."""
         self.held: list[list[Assumption]] = []
         """For each test being evaluated, the assumptions that a merge may yet make needless."""
-        self.source = ""
-        """Stands in for the user's line where no code of theirs is running."""
         self._hooks, self._tidy = contextlib.ExitStack(), False
         self._kept: dict[Assumption, tuple[Point | None, bool]] = {}
 
@@ -81,7 +81,10 @@ class Guards:
         """From now on, while watching. Without it the shapes stay just as torch writes them."""
         if self._shape_env is not None and not self._tidy:
             self._tidy = True
-            self._hooks.enter_context(hooks.tidying(self._shape_env, flattened))
+            self._hooks.enter_context(hooks.tidying(self._shape_env, self._tidied))
+
+    def _tidied(self, expr: Expr) -> Expr:
+        return flattened(self.sizes.integral(expr))
 
     def ask(self, condition: Expr, source: str) -> bool:
         """Branch on a condition, as `bool` of a `SymBool` does."""
@@ -158,6 +161,10 @@ class Guards:
         floors = [s >= spans[s].example for s, axis in axes.items() if axis.low is None]
         return bool(floors) and self.domain.proves(condition, sympy.And(*floors))
 
+    @property
+    def _squeezes(self) -> bool:
+        return self.operator.startswith("squeeze")
+
     def _proves(self, condition: Expr) -> bool:
         if (possible := self.domain.possible(~condition)) is not None:
             return not possible
@@ -197,7 +204,7 @@ class Guards:
         else:
             condition = sympy.Eq(question, answer)
         # A fallback names the path that is right at any size, except that squeeze sets a rank.
-        has_general_path = fallback_value is not None and "squeeze" not in self.operator
+        has_general_path = fallback_value is not None and not self._squeezes
         if has_general_path and bool(answer) == fallback_value:
             return answer
         if self._proves(condition) or hooks.guards_suppressed(self._shape_env):
@@ -208,12 +215,12 @@ class Guards:
         nearest = sources.callers()[:_NEAREST_FRAMES]
         required = _is_required(nearest)
         if required or not self._is_harmless(condition, nearest):
-            self._hold(Assumption(condition, sources.current_line() or self.source, required))
+            self._hold(Assumption(condition, sources.current_line(), required))
         return answer
 
     def _is_harmless(self, condition: Expr, frames: list[FrameType]) -> bool:
         """Inside an operator, strides and a length of 1 pick a kernel, and change no result."""
-        if not self.operator or "squeeze" in self.operator or sources.is_layer(frames):
+        if not self.operator or self._squeezes or sources.is_layer(frames):
             return False
         tensors = (x for x in self.operands if isinstance(x, torch.Tensor))
         strides = {self.sizes.read(stride) for x in tensors for stride in hooks.strides_of(x)}
@@ -226,8 +233,9 @@ class Guards:
             return True
         if not condition.is_Relational or condition.func is sympy.Eq:
             return False
-        lengths = [side for side in condition.args if side.free_symbols]
-        return len(lengths) == 1 and self.domain.proves(condition, lengths[0] > 1)
+        factors = (factor for side in condition.args for factor in sympy.Mul.make_args(side))
+        longer = sympy.And(*(factor > 1 for factor in factors if factor.free_symbols))
+        return self.domain.proves(condition, longer)
 
 
 def _is_condition(expr: Expr) -> bool:

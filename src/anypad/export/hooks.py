@@ -1,8 +1,11 @@
 """Every private name of torch that capture uses."""
 
 import contextlib
+import copy
+import functools
 import sys
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import sympy
@@ -25,6 +28,7 @@ FloorDiv: Any = _functions.FloorDiv
 Mod: Any = _functions.PythonMod
 Max: Any = _functions.Max
 Min: Any = _functions.Min
+BranchOnData = symbolic_shapes.GuardOnDataDependentSymNode
 Hint: Any = _dims._DimHint
 
 
@@ -51,7 +55,7 @@ def holds_data(tensor: torch.Tensor) -> bool:
 
 def stored_number(tensor: torch.Tensor) -> Any:
     """The element of a real tensor, read without the capture seeing it."""
-    with _disable_current_modes(), torch._C.DisableTorchFunction():  # type: ignore[no-untyped-call]
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
         return tensor.item()
 
 
@@ -72,6 +76,19 @@ def tables_of(module: torch.nn.Module) -> list[dict[Any, Any]]:
     return [module._buffers, module._parameters, module._modules]
 
 
+def copy_buffers(module: torch.nn.Module) -> None:
+    """So that a run in training mode changes no running mean."""
+    for each in module.modules():
+        each._buffers.update({k: v.clone() for k, v in each._buffers.items() if v is not None})
+
+
+def with_own_graph(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
+    """A program that shares the weights, and whose nodes may be edited."""
+    twin = copy.copy(program)
+    twin._graph_module = copy.deepcopy(program.graph_module)
+    return twin
+
+
 def hooks_of(module: torch.nn.Module) -> list[dict[int, Any]]:
     return [module._forward_pre_hooks, module._forward_hooks]
 
@@ -88,7 +105,7 @@ def around_call(module: torch.nn.Module, around: Callable[..., Any]) -> None:
 
 
 def named_inputs(module: torch.nn.Module, args: Any, kwargs: Any) -> dict[str, Any]:
-    return dict(_dims._combine_args(module, args, kwargs))  # type: ignore[no-untyped-call]
+    return dict(_dims._combine_args(module, args, kwargs))
 
 
 def dims_of_inputs(
@@ -110,7 +127,7 @@ def dims_of_inputs(
 def check_dims(module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> None:
     """Raises torch's error for `dynamic_shapes` that do not fit the inputs."""
     wrapped = pytree.tree_map_only(int, _dims._IntWrapper, (args, kwargs))
-    _dims._check_dynamic_shapes(named_inputs(module, *wrapped), dynamic_shapes)  # type: ignore[no-untyped-call]
+    _dims._check_dynamic_shapes(named_inputs(module, *wrapped), dynamic_shapes)
 
 
 def guard_sources(program: torch.export.ExportedProgram) -> tuple[list[str], dict[str, Any]]:
@@ -129,6 +146,7 @@ def answering(
     """
     static = shape_env._maybe_evaluate_static
 
+    @functools.wraps(static)
     def evaluate_static(expr: Expr, **options: Any) -> Any:
         plain = not any(options.values()) and options.get("axioms") is None
         answer = fact(expr) if plain else NotImplemented
@@ -150,7 +168,7 @@ def answering(
 def tidying(shape_env: Any, tidy: Callable[[Expr], Expr]) -> Iterator[None]:
     """Have each of torch's sizes read as `tidy` writes it."""
     replace = shape_env.replace
-    shape_env.replace = lambda expr: tidy(replace(expr))
+    shape_env.replace = functools.wraps(replace)(lambda expr: tidy(replace(expr)))
     shape_env._replacements_version_counter += 1
     try:
         yield
@@ -200,6 +218,11 @@ def allow_guards(shape_env: Any) -> None:
         del shape_env.produce_guards
         object.__setattr__(equalities_inputs, "warn_only", True)
         options |= {"input_contexts": None, "equalities_inputs": equalities_inputs}
-        return shape_env.produce_guards(*args, **options)
+        guards = shape_env.produce_guards(*args, **options)
+        # This only words the error's advice, which is slow and can itself fail.
+        shape_env.dim_constraints = SimpleNamespace(
+            solve=dict, forced_specializations=dict, prettify_results=lambda *_: ""
+        )
+        return guards
 
     shape_env.produce_guards = produce_guards

@@ -103,8 +103,8 @@ class Operators(TorchFunctionMode):
         axis, sizes = 0, self._session.sizes
         for i, item in enumerate(items):
             if isinstance(item, slice) and axis < x.ndim:
-                ends = (from_start(sizes, end, x.shape[axis]) for end in (item.start, item.stop))
-                items[i] = slice(*ends, item.step)
+                start, stop = (from_start(sizes, i, x.shape[axis]) for i in (item.start, item.stop))
+                items[i] = slice(start, stop, item.step)
             later = sum(each is not None for each in items[i + 1 :])
             axis = x.ndim - later if item is ... else axis + (item is not None)
         return tuple(items) if isinstance(index, tuple) else items[0]

@@ -1,6 +1,7 @@
 """An exported program, with what is known of its sizes."""
 
 import ast
+import contextlib
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -31,17 +32,28 @@ class Captured:
     def sizes(self) -> Sizes:
         return self.guards.sizes
 
+    @contextlib.contextmanager
+    def converting(self) -> Iterator[None]:
+        """A converter traces the program again, and what that assumes counts too."""
+        self.guards.operator = "a decomposition"
+        try:
+            with self.guards.watching(), hooks.looping_recurrences():
+                self.guards.tidy_sizes()
+                yield
+        finally:
+            self.guards.operator = ""
 
-def input_values(program: ExportedProgram) -> list[Any]:
-    """torch's stand-in for each of the user's inputs, in their flat order."""
+
+def input_nodes(program: ExportedProgram) -> list[fx.Node]:
+    """The user's inputs, in their flat order."""
     nodes = program.graph.find_nodes(op="placeholder")
     pairs = zip(nodes, program.graph_signature.input_specs, strict=True)
-    return [node.meta.get("val") for node, spec in pairs if spec.kind.name == "USER_INPUT"]
+    return [node for node, spec in pairs if spec.kind.name == "USER_INPUT"]
 
 
 def read_program(program: ExportedProgram, dynamic_shapes: Any) -> Captured:
     """For a program that was captured elsewhere: its guards are all that it shows."""
-    values = input_values(program)
+    values = [node.meta.get("val") for node in input_nodes(program)]
     args, kwargs = pytree.tree_unflatten(values, program.call_spec.in_spec)
     module = program.module()
     inputs = hooks.named_inputs(module, args, kwargs)
@@ -108,6 +120,40 @@ def _symbolic(pick: Any) -> Any:
     return lambda *values: reduce(pick, values)
 
 
+def with_plain_attention(program: ExportedProgram) -> ExportedProgram:
+    """torch decomposes attention to other strides than it captured, and a later `view` fails."""
+    attention = _aten.scaled_dot_product_attention.default
+    if not any(node.target is attention for node in nodes_of(program)):
+        return program
+    program = hooks.with_own_graph(program)
+    for graph in graphs_of(program):
+        for node in graph.find_nodes(op="call_function", target=attention):
+            views = list(users := list(node.users))
+            for view in views:
+                if getattr(view.target, "is_view", False):
+                    views += view.users
+                if view.target is _aten.view.default:
+                    view.target = _aten.reshape.default
+            with graph.inserting_after(node):
+                layout = {"memory_format": torch.contiguous_format}
+                copy = graph.call_function(_aten.clone.default, (node,), layout)
+            copy.meta = dict(node.meta)
+            for user in users:
+                user.replace_input_with(node, copy)
+        graph.owning_module.recompile()
+    return program
+
+
+def graphs_of(program: ExportedProgram) -> list[Any]:
+    """Its own, and those of its blocks, such as one under `no_grad`."""
+    modules = program.graph_module.modules()
+    return [each.graph for each in modules if isinstance(each, fx.GraphModule)]
+
+
+def nodes_of(program: ExportedProgram) -> list[fx.Node]:
+    return [node for graph in graphs_of(program) for node in graph.nodes]
+
+
 def remove_unused_sizes(program: ExportedProgram) -> None:
     """What the arms of a branch computed, and the 0-d tensors that were read as sizes."""
     graph = program.graph
@@ -115,10 +161,8 @@ def remove_unused_sizes(program: ExportedProgram) -> None:
         value = node.meta.get("val")
         if node.op != "call_function" or node.is_impure() or node.meta.get("unbacked_bindings"):
             continue
-        if isinstance(value, hooks.SYMBOLIC) or (
-            isinstance(value, torch.Tensor) and not value.ndim
-        ):
-            if all(user.target is _aten._assert_tensor_metadata.default for user in node.users):
-                for unused in (*node.users, node):
-                    graph.erase_node(unused)
+        size = isinstance(value, hooks.SYMBOLIC) or getattr(value, "ndim", None) == 0
+        if size and all(u.target is _aten._assert_tensor_metadata.default for u in node.users):
+            for unused in (*node.users, node):
+                graph.erase_node(unused)
     program.graph_module.recompile()

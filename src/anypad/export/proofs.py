@@ -17,7 +17,7 @@ from anypad.arrays.tensors.bounds import from_sympy
 from anypad.core.sizes import Size
 from anypad.core.symbols import SYMBOLS, unknown
 from anypad.export import tables
-from anypad.export.hooks import Expr
+from anypad.export.hooks import Expr, Max, Min
 from anypad.export.tables import MOST_SIZES, Table, Untabulated
 
 Point: TypeAlias = dict[Expr, int]
@@ -85,7 +85,7 @@ class Domain:
         return sympy.And(condition, *(g for g in self.given if g.free_symbols <= symbols))
 
     def _find(self, condition: Expr) -> Point | None:
-        condition = self._with_given(condition)
+        asked, condition = condition, self._with_given(condition)
         if not condition.free_symbols:
             return {} if condition else None
         if not condition.free_symbols <= self.spans.keys():
@@ -94,6 +94,11 @@ class Domain:
             if (found := np.flatnonzero(tables.evaluate(condition, self._sample))).size:
                 return {s: int(self._sample[s][found[0]]) for s in condition.free_symbols}
             return self._exhaust(condition)
+        if len(asked.free_symbols) > 1 and _drift(asked) == 0:
+            # Only differences count, so any solution can move down until a size is at its lowest.
+            faces = ({s: sympy.Integer(self.spans[s].low)} for s in asked.free_symbols)
+            if all(self.possible(asked.xreplace(face)) is False for face in faces):
+                return None
         simpler = condition.replace(lambda part: part.is_Relational, self._settled)
         if simpler == sympy.false:
             return None
@@ -113,7 +118,7 @@ class Domain:
         """Go through every combination of the values that each symbol's own parts take."""
         parts: dict[Expr, list[Expr]] = {}
         for part in dict.fromkeys(_parts_in_one_symbol(condition)):
-            parts.setdefault(*part.free_symbols, []).append(part)
+            parts.setdefault(next(iter(part.free_symbols)), []).append(part)
         if not parts:
             return {} if condition else None
         axes = {symbol: self._sizes(symbol, own) for symbol, own in parts.items()}
@@ -184,6 +189,22 @@ class Domain:
         most = math.inf if slopes.any() else int(values.max()) - least
         leaves[part - least] = unknown(str(part), 0, most)
         return least + leaves[part - least]
+
+
+def _drift(expr: Expr) -> int | None:
+    """How much it grows when every size grows by 1. None if that varies."""
+    if not expr.args:
+        return int(expr.is_Symbol)
+    drifts: list[Any] = [_drift(part) for part in expr.args]
+    if None in drifts:
+        return None
+    if expr.is_Add:
+        return sum(drifts)
+    if expr.is_Mul and len(expr.args) == 2 and expr.args[0].is_Integer:
+        return int(expr.args[0] * drifts[1])
+    if len(set(drifts)) == 1 and (expr.is_Relational or expr.func in (Max, Min)):
+        return 0 if expr.is_Relational else drifts[0]
+    return None if any(drifts) else 0
 
 
 def _parts_in_one_symbol(expr: Expr) -> Iterator[Expr]:

@@ -37,12 +37,17 @@ _SUMS: dict[str, Callable[..., Any]] = {
     "sub": operator.sub,
     "rsub": _swapped(operator.sub),
 }
-_ROUNDINGS = {"ceil": math.ceil, "floor": math.floor, "trunc": math.trunc, "round": round}
+_ROUNDINGS: dict[str, Callable[..., Any]] = {
+    "ceil": math.ceil,
+    "floor": math.floor,
+    "trunc": math.trunc,
+    "round": round,
+}
 _ON_WHOLE_NUMBERS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "neg")},
     **dict.fromkeys(("mul", "rmul"), operator.mul),
+    # Not `number / tensor`, for which torch multiplies by a rounded reciprocal.
     **dict.fromkeys(("div", "truediv", "true_divide"), _quotient),
-    **dict.fromkeys(("rdiv", "rtruediv"), _swapped(_quotient)),
     **dict.fromkeys(("floordiv", "floor_divide"), operator.floordiv),
     "rfloordiv": _swapped(operator.floordiv),
     **dict.fromkeys(("mod", "remainder"), operator.mod),

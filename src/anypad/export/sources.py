@@ -36,13 +36,15 @@ def callers() -> list[FrameType]:
 
 
 def current_line() -> str:
-    """The innermost line of the model. Nothing if the stack is back at anypad's entry."""
+    """The innermost line of the model. While a graph is traced again, that of its node."""
     for frame in callers():
-        if is_users(path := frame.f_code.co_filename):
+        if is_users(path := frame.f_code.co_filename) and not path.startswith("<eval_with_key>"):
             return f"{path}:{frame.f_lineno}"
-        if frame.f_globals.get("__name__", "").startswith(("torch.export._trace", "torch.onnx")):
+        if frame.f_globals.get("__name__", "").startswith(
+            ("torch.export._trace", "torch.export.exported_program", "torch.onnx")
+        ):
             break
-    return ""
+    return user_line(torch.fx.traceback.get_current_meta().get("stack_trace"))
 
 
 def is_layer(frames: list[FrameType]) -> bool:

@@ -43,4 +43,8 @@ class Acceptance:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return (f"Accepted by the user, and not proved: {', '.join(self.met)}.",) * bool(self.met)
+        return noted(self.met)
+
+
+def noted(names: tuple[str, ...]) -> tuple[str, ...]:
+    return (f"Accepted by the user, and not proved: {', '.join(names)}.",) * bool(names)

@@ -106,6 +106,11 @@ def check_destination(loaded: Loaded, path: str | os.PathLike[str]) -> None:
     raise PadError(f"cannot write {os.fspath(path)!r}: {cause}")
 
 
+def sendable(model: Loaded, path: Path) -> Loaded:
+    """A model that is over 2 GB in memory reaches a worker through the disk."""
+    return model if serialize(model.proto) else load(save(model, path)[0])
+
+
 def is_source(loaded: Loaded, path: Path) -> bool:
     """Whether the model was read from this file, under any name."""
     return bool(loaded.sources) and _same(path, loaded.sources[0])

@@ -117,7 +117,7 @@ def _read(facts: Analysis, node: ir.Node, where: str) -> PadNode:
         spec = spec_of(list(widths), None if listed is None else listed[1], len(shape), mode)
         _check_sizes(spec, shape, nested=bool(facts.enclosing))
     except _Unreadable as reason:
-        return PadNode(node, where, _source(node), mode, None, str(reason), dtype=dtype)
+        return PadNode(node, where, source_of(node), mode, None, str(reason), dtype=dtype)
     value = _fill(facts, node, fill, dtype) if mode == "constant" else None
     name = "" if dtype is None else "string" if dtype.is_string() else dtype.numpy().name
     spelling = Spelling(
@@ -141,7 +141,7 @@ def _read(facts: Analysis, node: ir.Node, where: str) -> PadNode:
     return PadNode(
         node,
         where,
-        _source(node),
+        source_of(node),
         mode,
         site,
         "",
@@ -247,7 +247,7 @@ def _is_literal(value: ir.Value | None) -> bool:
     return node.op_type == "Constant" and "value" in node.attributes
 
 
-def _source(node: ir.Node) -> str:
+def source_of(node: ir.Node) -> str:
     """The innermost line of the user's code, from either of torch's exporters."""
     trace = node.metadata_props.get("pkg.torch.onnx.stack_trace") or node.doc_string or ""
     found = _STACK_LINE.findall(trace[-20_000:])

@@ -10,9 +10,9 @@ from tvm import relax
 
 from anypad.core.errors import brief
 from anypad.core.sizes import is_known
+from anypad.export.read import PADS, PIECES, TorchPad, decomposed_pads, whole_pad
 from anypad.tvm.hooks import Converter, Expr, TorchScope
 from anypad.tvm.pads import PadWriter
-from anypad.export.read import PADS, PIECES, TorchPad, decomposed_pads, whole_pad
 from anypad.tvm.torch_sizes import OPERATORS, ProgramSizes, name_of, scalar_tensor
 
 _aten = torch.ops.aten

@@ -35,8 +35,9 @@ class Failure:
     """Whether the time ran out, which says nothing about the result."""
 
     @classmethod
-    def of(cls, error: BaseException) -> Self:
-        text = " ".join(_BOILERPLATE.sub("", str(error)).split()) or type(error).__name__
+    def of(cls, error: BaseException, first_paragraph: bool = False) -> Self:
+        text = str(error).strip().partition("\n\n")[0] if first_paragraph else str(error)
+        text = " ".join(_BOILERPLATE.sub("", text).split()) or type(error).__name__
         half = _LONGEST_MESSAGE // 2
         return cls(text if len(text) <= 2 * half else f"{text[:half]} ... {text[-half:]}")
 
@@ -83,8 +84,13 @@ class Worker:
                 pass
 
     @property
+    def folder(self) -> Path:
+        """For files that last as long as the worker."""
+        return Path(self._folder.name)
+
+    @property
     def _log(self) -> Path:
-        return Path(self._folder.name, "log")
+        return self.folder / "log"
 
     def _start(self) -> subprocess.Popen[bytes]:
         # Not multiprocessing: it would run the caller's script again, or fork its threads.

@@ -84,7 +84,7 @@ def before_store(path: Path, owner: Any, name: str) -> None:
     if isinstance(owner, torch.nn.Module):
         plain = not any(name in table for table in hooks.tables_of(owner))
     else:
-        plain = type(owner).__setattr__ is object.__setattr__ and hasattr(owner, "__dict__")
+        plain = _inherits(type(owner), "__setattr__") and hasattr(owner, "__dict__")
     if not plain or inspect.isdatadescriptor(getattr(type(owner), name, None)):
         raise Refused(f"an arm sets {name}")
     if id(owner) not in path.fresh:
@@ -105,7 +105,7 @@ def _followed(function: Any, runtime: ModuleType) -> Any:
         vars(new := partial(inner, *function.args, **function.keywords)).update(vars(function))
         return new
     if isinstance(function, type):
-        plain = type(function).__call__ is type.__call__ and function.__new__ is object.__new__
+        plain = type(function).__call__ is type.__call__ and _inherits(function, "__new__")
         start = function.__init__ if plain else None  # type: ignore[misc]
         inner = _followed(start, runtime)
         return function if inner is start else partial(_construct, function, inner, None)
@@ -113,6 +113,10 @@ def _followed(function: Any, runtime: ModuleType) -> Any:
     if isinstance(method, FunctionType) and (inner := _rewritten(method, runtime)) is not method:
         return MethodType(inner, function)
     return function
+
+
+def _inherits(kind: type, method: str) -> bool:
+    return getattr(kind, method) is getattr(object, method)
 
 
 def _construct(kind: type, start: Any, path: Path | None, /, *args: Any, **kwargs: Any) -> Any:

@@ -50,7 +50,7 @@ def _definitions(text: str) -> dict[tuple[str, int], list[tuple[CodeType, Defini
     while pending:
         node, owner = pending.pop()
         if isinstance(node, ast.FunctionDef):
-            first = min(each.lineno for each in (node, *node.decorator_list))
+            first = min([node.lineno, *(each.lineno for each in node.decorator_list)])
             nodes.setdefault((node.name, first), []).append(Definition(node, owner))
         elif isinstance(node, ast.Lambda):
             nodes.setdefault(("<lambda>", node.lineno), []).append(Definition(node, owner))

@@ -43,7 +43,7 @@ def alone(site: Site, names: tuple[str, ...], runtime: ModuleType) -> CodeType:
     if isinstance(site.code, ast.expr):
         body = [_at(site.code, ast.Return(site.code))]
     elif site.exit == "continue":
-        once = ast.Name("anypad_once", ast.Store()), ast.Constant((0,))
+        once = ast.Name("anypad_once", ast.Store()), ast.Constant("1")
         body = [_at(site.code[0], ast.For(*once, list(site.code), []))]
     else:
         body = list(site.code)

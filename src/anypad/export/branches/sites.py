@@ -69,8 +69,9 @@ class Scope:
 
     def _add(self, node: ast.If | ast.While, rest: _Tail, shared: set[str]) -> None:
         jumps = set(_jumps([node]))
-        exit, code = (rest[0], [node, *rest[1]]) if rest[0] in jumps else ("", [node])
-        if set(_jumps(code)) - {"return", exit} or not can_run_alone(code):
+        exit: Exit = rest[0] if rest[0] in jumps else ""
+        code = [node, *rest[1]] if exit else [node]
+        if set(_jumps(code)) - {"return", exit} or not can_run_alone(code, _repeatable(node.test)):
             return
         stores = (n for n in own_nodes(code, skip=_COMPREHENSIONS) if isinstance(n, ast.Name))
         assigned = frozenset(name.id for name in stores if isinstance(name.ctx, ast.Store))
@@ -80,8 +81,24 @@ class Scope:
             self.undecided |= kept
 
 
-def can_run_alone(code: Iterable[ast.AST]) -> bool:
-    return not any(isinstance(node, _BINDERS) for node in own_nodes(code))
+def can_run_alone(code: Iterable[ast.AST], allowed: Sequence[ast.AST] = ()) -> bool:
+    return not any(isinstance(node, _BINDERS) and node not in allowed for node in own_nodes(code))
+
+
+def _repeatable(test: ast.expr) -> list[ast.AST]:
+    """Each `:=` of a test that gives the same when the test runs a second time."""
+    nodes = list(own_nodes([test], skip=_COMPREHENSIONS))
+    reads = [n for n in ast.walk(test) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)]
+    return [
+        node
+        for node in nodes
+        if isinstance(node, ast.NamedExpr)
+        and all(
+            (read.lineno, read.col_offset) >= (node.end_lineno, node.end_col_offset)
+            for read in reads
+            if read.id == node.target.id
+        )
+    ]
 
 
 def own_nodes(nodes: Iterable[ast.AST], skip: tuple[type, ...] = ()) -> Iterator[ast.AST]:

@@ -18,12 +18,14 @@ def named_operator(model: files.Loaded, message: str) -> str:
     return str(named.pop()) if len(named) == 1 else ""
 
 
-def first_failing_operator(model: files.Loaded, fails: Callable[[files.Loaded], bool]) -> str:
+def first_failing_node(
+    model: files.Loaded, fails: Callable[[files.Loaded], bool]
+) -> onnx.NodeProto | None:
     """The last node of the shortest start of the model that fails, found by halving."""
     graph = model.proto.graph
     ends = [i for i, node in enumerate(graph.node) if graphs.kind(node) != "Constant"]
     last = bisect.bisect(ends[:-1], False, key=lambda end: fails(_start(model, end + 1)))
-    return graphs.kind(graph.node[ends[last]]) if ends else ""
+    return graph.node[ends[last]] if ends else None
 
 
 def _start(model: files.Loaded, count: int) -> files.Loaded:

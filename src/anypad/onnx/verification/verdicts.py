@@ -7,9 +7,7 @@ operator's, so unless the whole model matched exactly, each pad then runs alone 
 import contextlib
 import importlib.util
 import logging
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypeAlias
 
 from anypad.core.errors import PadError, brief, missing_extra
@@ -24,7 +22,7 @@ from anypad.onnx.targets import profile_for
 from anypad.onnx.targets.profile import NARROW_64
 from anypad.onnx.verification import graphs, runtimes, words
 from anypad.onnx.verification.compare import outputs_difference, tolerance
-from anypad.onnx.verification.culprit import first_failing_operator, named_operator
+from anypad.onnx.verification.culprit import first_failing_node, named_operator
 from anypad.onnx.verification.gaps import Gap
 from anypad.onnx.verification.graphs import Place
 from anypad.onnx.verification.inputs import conform, read_inputs, read_ranges
@@ -63,15 +61,10 @@ def verify(
     """
     if not 0 < time_limit <= 1e6:
         raise PadError(f"the time limit is {time_limit}; give from 1 to a million seconds")
-    with tempfile.TemporaryDirectory(prefix="anypad-") as folder, Worker(time_limit) as worker:
-        before = _sendable(files.load(original), Path(folder, "original.onnx"))
-        after = _sendable(files.load(fixed), Path(folder, "fixed.onnx"))
+    with Worker(time_limit) as worker:
+        before = files.sendable(files.load(original), worker.folder / "original.onnx")
+        after = files.sendable(files.load(fixed), worker.folder / "fixed.onnx")
         return Verification(before, after, target, worker).report(inputs, dims, accept)
-
-
-def _sendable(model: files.Loaded, path: Path) -> files.Loaded:
-    """A model that is over 2 GB in memory reaches the worker through the disk."""
-    return model if files.serialize(model.proto) else files.load(files.save(model, path)[0])
 
 
 def runtime_for(target: str) -> str:
@@ -237,7 +230,8 @@ class Verification:
             return RUNS
         if not operator:
             self._begin("looking for the operator that fails")
-            operator = first_failing_operator(self._fixed, self._fails)
+            node = first_failing_node(self._fixed, self._fails)
+            operator = graphs.kind(node) if node else ""
         return Verdict(whole.status, f"the operator {operator} {whole.reason}")
 
     def _pads_alone(self) -> tuple[dict[Place, Verdict], Verdict]:
