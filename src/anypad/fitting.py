@@ -9,6 +9,7 @@ from anypad.arrays.recording import one_call
 from anypad.core.arguments import Axes, Modes, is_sequence, parse_axes, parse_integer
 from anypad.core.errors import PadError, brief
 from anypad.core.sizes import Arithmetic, Size, is_known
+from anypad.core.windows import Window
 
 Side: TypeAlias = Literal["start", "end", "both"]
 # One integer, or one an axis. Symbolic sizes count, and share no type that a checker could name.
@@ -75,8 +76,7 @@ def pad_same(
     def extra(length: Size, sizes: Arithmetic, kernel: Size, stride: Size, dilation: Size) -> Size:
         if kernel is None or stride is None or dilation is None:
             raise TypeError("kernel, stride and dilation must be integers, not None")
-        reach = (kernel - 1) * dilation + 1
-        return sizes.maximum(reach - stride + _up_to_multiple(length, stride), 0)
+        return Window(kernel, stride, dilation).same(length, sizes)
 
     widths = _widths(x, axes, side, extra, kernel=kernel, stride=stride, dilation=dilation)
     return pad(x, list(widths.values()), mode, value=value, axes=list(widths))

@@ -103,6 +103,15 @@ class TorchNode:
             result = mb.identity(x=result, name=self.name)
         self._context.add(result, self.name)
 
+    def give_values(self, values: Var) -> None:
+        """For an operator that also gives indices, which MIL does not have."""
+        self._context.add((values, None), self.name)
+
+
+def promoted(*operands: Var) -> list[Var]:
+    """The operands, cast to the type that they share."""
+    return list(_internal("mil.ops.defs._utils", "promote_input_dtypes")(list(operands)))
+
 
 @contextmanager
 def building() -> Iterator[None]:

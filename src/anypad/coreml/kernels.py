@@ -55,11 +55,10 @@ def _pool(x: Array, kind: str, kernel_sizes: Array, strides: Array, **given: Any
     pool = getattr(functional, f"{kind}_pool{x.ndim - 2}d")
     window = kernel_sizes.tolist(), strides.tolist()
     if given["ceil_mode"]:
-        if (widths[:, 0] != widths[:, 1]).any():
-            raise NotImplementedError("with ceil_mode and uneven padding")
-        counted = {"count_include_pad": not given.get("exclude_padding_from_average")}
-        options = counted if kind == "avg" else {}
-        return pool(_tensor(x), *window, widths[:, 0].tolist(), ceil_mode=True, **options)
+        overhang = _overhang(np.array(x.shape[2:]), widths, kernel_sizes, strides)
+        if kind == "avg" and not given.get("exclude_padding_from_average") and overhang.any():
+            raise NotImplementedError("with ceil_mode, whose divisor MIL does not define")
+        widths = widths + np.stack([0 * overhang, overhang], axis=1)
 
     def pooled(data: Array) -> Any:
         fill = -np.inf if kind == "max" else 0
@@ -67,6 +66,14 @@ def _pool(x: Array, kind: str, kernel_sizes: Array, strides: Array, **given: Any
 
     share = pooled(np.ones_like(x)) if given.get("exclude_padding_from_average") else 1
     return pooled(x) / share
+
+
+def _overhang(lengths: Array, widths: Array, kernel: Array, strides: Array) -> Any:
+    """How far the last window passes the padding. Unlike torch's, it may start past bare data."""
+    room = lengths + widths.sum(axis=1) - kernel
+    last = -(-room // strides) * strides
+    last -= strides * ((last >= lengths + widths[:, 0]) & widths.any(axis=1))
+    return np.maximum(last - room, 0)
 
 
 def _batch_norm(x: Array, mean: Array, variance: Array, epsilon: float, **given: Any) -> Any:

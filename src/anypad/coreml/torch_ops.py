@@ -17,6 +17,7 @@ from anypad.coreml.builder import MilBuilder, lower, numpy_type, site_of
 from anypad.coreml.hooks import TorchNode, Var, mb, types
 from anypad.coreml.lengths import INT32_MAX
 from anypad.coreml.sizes import Sizes, is_static, truncate
+from anypad.coreml.windows import window_ops
 from anypad.coreml.writer import Writer, index_op
 from anypad.export.sources import user_line
 from anypad.lowering.choose import Strategy
@@ -73,6 +74,7 @@ class TorchOps:
             **dict.fromkeys(("clamp", "clip"), _clamp),
             **{kind: _alias(stock) for kind, stock in aliases.items()},
             **dict.fromkeys(("slice", "slice_copy"), self._slice),
+            **window_ops(self._zero_pad),
             "constant": self._constant,
             "full": _full,
             "new_ones": self._new_ones,
@@ -134,6 +136,10 @@ class TorchOps:
         source = user_line(node.meta.get("stack_trace"))
         self.pads.append(LoweredPad(node.name, source, site, strategy))
         return y
+
+    def _zero_pad(self, node: TorchNode, x: Var, spec: PadSpec) -> Var:
+        sizes, zero = self._sizes_at(node), numpy_type(x).type(0)
+        return lower(x, site_of(x, spec, zero, sizes), zero, sizes)[0]
 
     def _round(self, node: TorchNode) -> None:
         """Python's `ceil`, `floor` and `int` give integers, and `ceil(n / 4)` needs no float."""
