@@ -10,6 +10,7 @@ from typing import Any
 
 import sympy
 import torch
+from torch.overrides import TorchFunctionMode
 
 from anypad.export import hooks, sources
 from anypad.export.dims import Axis, Sizes
@@ -76,6 +77,16 @@ class Guards:
             self._hooks.enter_context(hooks.answering(self._shape_env, *answers))
             self._tidy = False
             yield
+
+    @contextlib.contextmanager
+    def inside(self, operator: str, operands: Any = ()) -> Iterator[None]:
+        """The questions that follow are this operator's own."""
+        before = self.operator, self.operands
+        self.operator, self.operands, self.relied_on_layout = operator, operands, False
+        try:
+            yield
+        finally:
+            self.operator, self.operands = before
 
     def tidy_sizes(self) -> None:
         """From now on, while watching. Without it the shapes stay just as torch writes them."""
@@ -236,6 +247,25 @@ class Guards:
         factors = (factor for side in condition.args for factor in sympy.Mul.make_args(side))
         longer = sympy.And(*(factor > 1 for factor in factors if factor.free_symbols))
         return self.domain.proves(condition, longer)
+
+
+class Retracing(TorchFunctionMode):
+    """Tells the guards which operator of a program is being traced again."""
+
+    def __init__(self, guards: Guards) -> None:
+        super().__init__()
+        self._guards = guards
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling() or not hasattr(func, "overloadpacket"):
+            return func(*args, **(kwargs or {}))
+        with self._guards.inside(name_of(func), args):
+            return func(*args, **(kwargs or {}))
+
+
+def name_of(func: Any) -> str:
+    name = getattr(func, "__name__", "")
+    return str(func.__self__.__name__ if name == "__get__" else name.partition(".")[0])
 
 
 def _is_condition(expr: Expr) -> bool:

@@ -8,6 +8,7 @@ from torch.overrides import TorchFunctionMode
 
 from anypad.api import pad
 from anypad.export import hooks
+from anypad.export.guards import name_of
 from anypad.export.session import Session
 from anypad.export.widths import closed_widths, from_start
 
@@ -28,7 +29,7 @@ class Operators(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        session, name, kwargs = self._session, _name_of(func), dict(kwargs or {})
+        session, name, kwargs = self._session, name_of(func), dict(kwargs or {})
         if torch.compiler.is_dynamo_compiling() or name in _METADATA or name.startswith("sym_"):
             return func(*args, **kwargs)
         scalars = session.scalars
@@ -58,12 +59,8 @@ class Operators(TorchFunctionMode):
         return result
 
     def _run(self, name: str, func: Any, args: Sequence[Any], kwargs: Any) -> Any:
-        guards = self._session.guards
-        guards.operator, guards.operands, guards.relied_on_layout = name, args, False
-        try:
+        with self._session.guards.inside(name, args):
             return func(*args, **kwargs)
-        finally:
-            guards.operator, guards.operands = "", ()
 
     def _with_sizes(self, name: str, args: Sequence[Any], kwargs: Any) -> tuple[Any, Any]:
         session = self._session
@@ -121,6 +118,3 @@ class Operators(TorchFunctionMode):
         return {x.ndim - 1 - i // 2: (pad[i], pad[i + 1]) for i in range(0, len(pad), 2)}
 
 
-def _name_of(func: Any) -> str:
-    name = getattr(func, "__name__", "")
-    return str(func.__self__.__name__ if name == "__get__" else name.partition(".")[0])

@@ -15,7 +15,7 @@ from torch.export import ExportedProgram
 
 from anypad.export import hooks, sources
 from anypad.export.dims import Axis, Sizes, declared_axes
-from anypad.export.guards import Assumption, Guards
+from anypad.export.guards import Assumption, Guards, Retracing
 from anypad.export.hooks import Expr, pytree
 from anypad.export.session import Merged
 
@@ -35,13 +35,11 @@ class Captured:
     @contextlib.contextmanager
     def converting(self) -> Iterator[None]:
         """A converter traces the program again, and what that assumes counts too."""
-        self.guards.operator = "a decomposition"
-        try:
-            with self.guards.watching(), hooks.looping_recurrences():
-                self.guards.tidy_sizes()
+        guards = self.guards
+        with guards.watching(), guards.inside("a decomposition"), hooks.looping_recurrences():
+            guards.tidy_sizes()
+            with Retracing(guards):
                 yield
-        finally:
-            self.guards.operator = ""
 
 
 def input_nodes(program: ExportedProgram) -> list[fx.Node]:
