@@ -48,8 +48,8 @@ def pad(
     # Dynamo must not see the table of shortcuts, which grows: it would compile again.
     torch = modules.get("torch")
     if torch is None or not torch.compiler.is_dynamo_compiling():
-        shortcut = SHORTCUTS.get(type(x))
-        if shortcut and (y := shortcut(x, widths, mode, value, axes, interior, out)) is not None:
+        shortcut = out is None and SHORTCUTS.get(type(x))
+        if shortcut and (y := shortcut(x, widths, mode, value, axes, interior, False)) is not None:
             return y
     if is_recorded(x):
         return record(

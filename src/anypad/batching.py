@@ -1,6 +1,6 @@
 """Ragged arrays in one batch."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any, cast
@@ -13,7 +13,7 @@ from anypad.arrays.recording import one_call
 from anypad.core.errors import PadError, brief
 from anypad.core.sizes import INTEGERS, Arithmetic, Size
 from anypad.fitting import Lengths, Side, by_axis, check_side, missing, on_sides
-from anypad.kernel import try_pad
+from anypad.kernel import try_stack
 
 _LISTS = (list, tuple, range)
 
@@ -55,32 +55,45 @@ def stack(
 @one_call
 def _batch(items: list[Any], size: Lengths, multiple: Lengths, side: Side, value: Any) -> Any:
     check_side(side)
-    if items and is_instance(items[0], "torch", "Tensor"):
-        from anypad.arrays.tensors import batch
+    if items and isinstance(value, int | float) and is_instance(items[0], "torch", "Tensor"):
+        from anypad.arrays.tensors import batch, memory
 
-        as_arrays = partial(_batch, size=size, multiple=multiple, side=side, value=value)
-        if (
-            done := batch.try_stack(items, value, as_arrays, partial(on_sides, side=side))
-        ) is not None:
-            return done
+        if arrays := batch.views(items):
+            shape, ragged = _common_shape([a.shape for a in arrays], size, multiple, INTEGERS)
+            y = memory.allocated(items[0].new_empty, (len(items), *shape))
+            _write_rows(arrays, ragged, side, value, memory.typed_view(y), on_torch=True)
+            return batch.with_gradient(items, y, partial(on_sides, side=side))
     _check_alike(items)
     backend = backend_for(items[0])
     shapes = [item.shape if backend is ndarray else backend.shape(item) for item in items]
     shape, ragged = _common_shape(shapes, size, multiple, backend.sizes)
-    by_ragged_axis = [[on_sides(shape[a] - own[a], side) for own in shapes] for a in ragged]
-    widths = list(zip(*by_ragged_axis, strict=True)) or [()] * len(items)
     # Only a subclass can be a masked array, and asking NumPy loads that module.
     if backend is ndarray and not any(type(i) is not np.ndarray and np.ma.isMA(i) for i in items):
         out = np.empty((len(items), *shape), items[0].dtype)
-        for index, item in enumerate(items):
-            row = out[index, ...]
-            if try_pad(item, widths[index], "constant", value, ragged, 0, row) is None:
-                pad(item, widths[index], value=value, axes=ragged, out=row)
+        _write_rows(tuple(items), ragged, side, value, out, on_torch=False)
         return out
     if backend is ndarray:
         items = [np.ma.asarray(item) for item in items]
-    padded = [pad(item, w, value=value, axes=ragged) for item, w in zip(items, widths, strict=True)]
+    padded = [
+        pad(item, _widths(own, shape, ragged, side), value=value, axes=ragged)
+        for item, own in zip(items, shapes, strict=True)
+    ]
     return np.ma.stack(padded) if backend is ndarray else cast(Stacking, backend).stack(padded)
+
+
+def _write_rows(
+    arrays: tuple[Any, ...], ragged: list[int], side: Side, value: Any, out: Any, on_torch: bool
+) -> None:
+    if not try_stack(arrays, on_sides(2, side)[0], value, out, on_torch):
+        for index, item in enumerate(arrays):
+            widths = _widths(item.shape, out.shape[1:], ragged, side)
+            pad(item, widths, value=value, axes=ragged, out=out[index, ...])
+
+
+def _widths(
+    own: Sequence[Size], shape: Sequence[Size], ragged: list[int], side: Side
+) -> list[tuple[Size, Size]]:
+    return [on_sides(shape[axis] - own[axis], side) for axis in ragged]
 
 
 def _common_shape(
@@ -88,9 +101,9 @@ def _common_shape(
 ) -> tuple[list[Size], list[int]]:
     """The shape to pad to, and the axes that need it. A colour may vary along the others."""
     columns = list(zip(*shapes, strict=True))
-    shape = [
-        max(column) if sizes is INTEGERS else reduce(sizes.maximum, column) for column in columns
-    ]
+    if sizes is INTEGERS:
+        columns = [(min(column), max(column)) for column in columns]
+    shape = [reduce(sizes.maximum, column) for column in columns]
     if size is not None or multiple is not None:
         for axis, extra in by_axis(
             shape, None, sizes, missing, size=size, multiple=multiple

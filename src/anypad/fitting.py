@@ -69,8 +69,9 @@ def pad_same(
 ) -> Any:
     """Pad so that an unpadded convolution gives `ceil(length / stride)` outputs.
 
-    This is TensorFlow's "same", and causal with `side="start"`. `kernel`, `stride` and `dilation`
-    are each an integer or one an axis, and cover the last axes unless `axes` names others.
+    This is TensorFlow's "same". With `side="start"` it is causal at a stride of 1 only.
+    `kernel`, `stride` and `dilation` are each an integer or one an axis, and cover the last axes
+    unless `axes` names others.
     """
 
     def extra(length: Size, sizes: Arithmetic, kernel: Size, stride: Size, dilation: Size) -> Size:

@@ -9,7 +9,7 @@ from torch import nn
 import anypad
 from anypad.torch import Pad
 
-DROP_INS = [name for name in anypad.torch.__all__ if name != "Pad"]
+DROP_INS = [name for name in anypad.torch.__all__ if name.endswith(("1d", "2d", "3d"))]
 
 
 def build(package, name, padding):

@@ -44,7 +44,7 @@ def pad(x: Any, spec: PadSpec, fills: Sequence[Any], out: Any = None) -> Any:
             kernel.empty_like(x, result_shape) if x.itemsize else np.ndarray(result_shape, x.dtype)
         )
     else:
-        _check_out(out, x, result_shape)
+        check_out(out, x, result_shape)
     if x.dtype.hasobject:
         _pad_references(x, spec, cast, np.asarray(out))
     else:
@@ -61,7 +61,7 @@ def _result_shape(x: NDArray[Any], spec: PadSpec) -> tuple[int, ...]:
     return result
 
 
-def _check_out(out: Any, x: NDArray[Any], result_shape: tuple[int, ...]) -> None:
+def check_out(out: Any, x: NDArray[Any], result_shape: tuple[int, ...]) -> None:
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out must be a NumPy array, as the data is, not a {type(out).__name__}")
     if out.shape != result_shape:

@@ -89,8 +89,11 @@ def _usual(x: Any, flat: Any, mode: Any, value: Any) -> Any:
         widths = {-3: flat[4:], -2: flat[2:4], -1: flat[:2]}
     else:
         return None
-    y = shortcut(x, widths, mode, value, None, 0, None) if mode in MODES else None
-    return y if y is None or x.is_contiguous() else laid_out(y, x, mode != "circular")
+    if mode not in MODES:
+        return None
+    c_order = mode == "circular" or x.ndim < 4 or x.is_contiguous()
+    y = shortcut(x, widths, mode, value, None, 0, c_order)
+    return y if c_order or y is None else laid_out(y, x, keeps_channels_last=True)
 
 
 def _spec(rank: int, flat: list[Any], name: str) -> PadSpec:
@@ -143,7 +146,9 @@ def laid_out(y: Any, x: Any, keeps_channels_last: bool) -> Any:
     """`y` contiguous or channels_last, as torch's result is: callers go on to `view` it."""
     if not _is_tensor(x) or x.is_contiguous():
         return y
-    if keeps_channels_last and y.ndim in (4, 5) and y.movedim(1, -1).is_contiguous():
+    torch = sys.modules["torch"]
+    layout = torch.channels_last if y.ndim == 4 else torch.channels_last_3d
+    if keeps_channels_last and y.is_contiguous(memory_format=layout):
         # To torch, `image.permute(2, 0, 1)[None]` is not channels_last: its batch stride is small.
         batch, _, row, *_ = x.stride()
         if batch > row or (batch == row and x.shape[2] == 1):

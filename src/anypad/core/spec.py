@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias, assert_never, get_args
 
 from anypad.core.errors import PadError
 from anypad.core.sizes import INTEGERS, Arithmetic, Size, is_known, is_zero
@@ -49,6 +49,20 @@ class AxisPad:
         if not self.crop_first:
             return 0, length
         return sizes.maximum(-self.before, 0), length + sizes.minimum(self.after, 0)
+
+    def period(self, size: int) -> int | None:
+        """The distance at which a window of this size repeats. None if its borders are flat."""
+        match self.mode:
+            case "constant" | "edge":
+                return None
+            case "reflect":
+                return max(2 * size - 2, 1)
+            case "symmetric":
+                return 2 * size
+            case "wrap":
+                return size
+            case _:
+                assert_never(self.mode)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from anypad.core.arguments import parse_integer
 from anypad.core.spec import LARGEST_SIZE, MODES, PadSpec
 from anypad.kernel import _native
-from anypad.kernel._native import empty_like, try_pad, try_pad_tensor, view
+from anypad.kernel._native import empty_like, try_pad, try_pad_tensor, try_stack, use_torch, view
 
 __all__ = [
     "empty_like",
@@ -18,6 +18,9 @@ __all__ = [
     "set_num_threads",
     "try_pad",
     "try_pad_tensor",
+    "try_spec_tensor",
+    "try_stack",
+    "use_torch",
     "view",
 ]
 
@@ -35,16 +38,28 @@ _REALS = {
 
 
 def pad_into(
-    x: NDArray[Any], spec: PadSpec, fills: Sequence[NDArray[Any]], out: NDArray[Any]
+    x: NDArray[Any],
+    spec: PadSpec,
+    fills: Sequence[NDArray[Any]],
+    out: NDArray[Any],
+    on_torch: bool = False,
 ) -> None:
     """Write the pad of `x` to `out`, which must not overlap it. Only item sizes need agree.
 
-    Each fill has one element, or the data's rank and length 1 on every padded axis.
+    Each fill has one element, or the data's rank and length 1 on every padded axis. `on_torch`
+    chooses torch's threads over anypad's own.
     """
-    _native.pad_into(x, _pads(spec), tuple(fills), out)
+    _native.pad_into(x, _pads(spec), tuple(fills), out, on_torch)
 
 
-def pad_gradient(grad: NDArray[Any], spec: PadSpec, out: NDArray[Any]) -> None:
+def try_spec_tensor(x: Any, spec: PadSpec, value: Any) -> Any:
+    """A new CPU tensor, or None if the fill is unusual. The spec must have a result."""
+    return _native.try_spec_tensor(x, _pads(spec), value, x.dtype)
+
+
+def pad_gradient(
+    grad: NDArray[Any], spec: PadSpec, out: NDArray[Any], on_torch: bool = False
+) -> None:
     """Write to each element of `out` the sum of `grad` over the places that a pad copies it to.
 
     The 16-bit types are summed in float32. The bits are the same at any number of threads.
@@ -55,11 +70,11 @@ def pad_gradient(grad: NDArray[Any], spec: PadSpec, out: NDArray[Any]) -> None:
             f"a gradient and its output need one type of {', '.join(_REALS)}, "
             f"not {grad.dtype} and {out.dtype}"
         )
-    _native.pad_gradient(grad, _pads(spec), real, out)
+    _native.pad_gradient(grad, _pads(spec), real, out, on_torch)
 
 
 def set_num_threads(n: SupportsIndex) -> None:
-    """Let each large pad use up to `n` threads. Results are the same at any count."""
+    """Let each large pad use up to `n` threads, torch's too. Any count gives one result."""
     count = parse_integer(n, "the number of threads")
     if not 1 <= count <= _MOST_THREADS:
         raise ValueError(f"the number of threads must be from 1 to {_MOST_THREADS}, not {count}")

@@ -1,4 +1,4 @@
-"""Pads as `torch.nn` modules, with a drop-in for each of torch's own 15, and `export`."""
+"""What a torch model is built from: pads as modules, convolutions with any border, `export`."""
 
 # These classes are pickled with users' models. Keep them in this module, and keep their
 # attributes as they are: a later release must run on the state that an earlier one stored.
@@ -18,6 +18,9 @@ try:
     from torch import Tensor, nn
 except ImportError as error:
     raise missing_extra("torch", error) from error
+
+from anypad.torch.convolution import conv
+from anypad.torch.switching import set_padding
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -39,7 +42,9 @@ __all__ = [
     "ZeroPad1d",
     "ZeroPad2d",
     "ZeroPad3d",
+    "conv",
     "export",
+    "set_padding",
 ]
 
 

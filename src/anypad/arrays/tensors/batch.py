@@ -1,48 +1,45 @@
-"""CPU tensors padded straight into one batch."""
+"""What it takes to pad CPU tensors straight into one batch."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from anypad.arrays.tensors.memory import (
-    NO_MEMORY,
-    PLAIN_TYPES,
-    is_watched,
-    numpy_dtype,
-    tensor_over,
-)
+from anypad.arrays.tensors.memory import NO_MEMORY, PLAIN_TYPES, is_watched, numpy_dtype
 from anypad.kernel import view
 
 Sides = Callable[[int], tuple[int, int]]
 
 
-def try_stack(
-    items: Sequence[Any], value: Any, stack_arrays: Callable[[list[Any]], Any], sides: Sides
-) -> Any:
-    """The batch, made by `stack_arrays` from NumPy views. None if there are none."""
-    dtype = items[0].dtype
-    if is_watched() or dtype.is_complex or not isinstance(value, int | float):
+def views(items: Sequence[Any]) -> tuple[Any, ...] | None:
+    """The memory of real CPU tensors of one type and rank, as NumPy arrays. None for others."""
+    dtype, rank = items[0].dtype, items[0].ndim
+    if is_watched() or dtype.is_complex or items[0].is_quantized:
         return None
-    if not all(type(x) in PLAIN_TYPES and x.dtype is dtype and not x.is_neg() for x in items):
-        return None
+    for x in items:
+        if type(x) not in PLAIN_TYPES or x.dtype is not dtype or x.ndim != rank or x.is_neg():
+            return None
+    meaning = numpy_dtype(dtype)
     try:
-        arrays = list(map(view, items))
+        arrays = tuple(map(view, items))
     except NO_MEMORY:
         return None
-    if arrays[0].dtype != (meaning := numpy_dtype(dtype)):
-        arrays = [array.view(meaning) for array in arrays]
-    batch = stack_arrays(arrays)
-    if torch.is_grad_enabled() and any(x.requires_grad for x in items):
-        return _Stacked.apply(batch, sides, *items)  # type: ignore[no-untyped-call]
-    return tensor_over(batch, dtype)
+    return arrays if arrays[0].dtype == meaning else tuple(a.view(meaning) for a in arrays)
+
+
+def with_gradient(items: Sequence[torch.Tensor], batch: torch.Tensor, sides: Sides) -> Any:
+    """Record, if need be, that the new tensor `batch` holds these items."""
+    if torch.is_grad_enabled() and any([x.requires_grad for x in items]):
+        # In a list, `batch` is no input to autograd, which would return a view of it.
+        return _Stacked.apply([batch], sides, *items)  # type: ignore[no-untyped-call]
+    return batch
 
 
 class _Stacked(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, batch: Any, sides: Sides, *items: torch.Tensor) -> torch.Tensor:
+    def forward(ctx: Any, result: list[torch.Tensor], sides: Sides, *items: torch.Tensor) -> Any:
         ctx.sides, ctx.shapes = sides, [x.shape for x in items]
-        return tensor_over(batch, items[0].dtype)
+        return result.pop()
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> Any:

@@ -1,5 +1,6 @@
 """CPU tensors on the native kernel, through NumPy views of their memory."""
 
+import ctypes
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,12 +17,26 @@ from anypad.arrays.tensors.memory import (
 from anypad.core.spec import PadSpec
 
 
+def _address(name: str) -> int:
+    """Of a function in torch's stable C interface, or 0 if this build does not show it."""
+    function = getattr(ctypes.CDLL(torch._C.__file__), name, None)
+    return ctypes.cast(function or 0, ctypes.c_void_p).value or 0
+
+
+# The allocator of Inductor's kernels skips the dispatcher, which costs more than a small pad.
+kernel.use_torch(
+    torch._C._dynamo.guards._empty_strided_cpu,  # type: ignore[attr-defined]
+    _address("torch_parallel_for"),
+    _address("torch_get_num_threads"),
+)
+
+
 def pad_into(x: torch.Tensor, spec: PadSpec, fills: Sequence[Fill], out: torch.Tensor) -> None:
-    kernel.pad_into(typed_view(x), spec, _arrays(fills), typed_view(out))
+    kernel.pad_into(typed_view(x), spec, _arrays(fills), typed_view(out), on_torch=True)
 
 
 def pad_gradient(grad: torch.Tensor, spec: PadSpec, out: torch.Tensor) -> None:
-    kernel.pad_gradient(typed_view(grad), spec, typed_view(out))
+    kernel.pad_gradient(typed_view(grad), spec, typed_view(out), on_torch=True)
 
 
 def can_write(out: torch.Tensor) -> bool:
@@ -30,7 +45,9 @@ def can_write(out: torch.Tensor) -> bool:
 
 def write(x: torch.Tensor, spec: PadSpec, fills: Sequence[Fill], out: torch.Tensor) -> torch.Tensor:
     """Pad into a user's tensor, which may overlap the data, a fill or itself."""
-    ndarray.pad(typed_view(resolved(x)), spec, _arrays(fills), typed_view(out))
+    data, room = typed_view(resolved(x)), typed_view(out)
+    ndarray.check_out(room, data, room.shape)
+    kernel.pad_into(data, spec, [fill.copy() for fill in _arrays(fills)], room, on_torch=True)
     torch.autograd.graph.increment_version(out)
     return out
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple, assert_never
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -100,17 +100,8 @@ def _by_axis(spec: PadSpec, rank: int) -> list[AxisPad]:
 def _axis(pad: AxisPad, length: int, stride: int) -> Axis:
     start, stop = (0, pad.spread(length)) if pad.mode == "constant" else pad.window(length)
     size, padded, first = stop - start, pad.output_length(length), -pad.before - start
-    match pad.mode:
-        case "constant" | "edge":
-            period, turn = pad.interior + 1 if length > 1 else 1, 0
-        case "wrap":
-            period, turn = size, 0
-        case "reflect":
-            period = turn = max(2 * size - 2, 1)
-        case "symmetric":
-            period, turn = 2 * size, 2 * size - 1
-        case _:
-            assert_never(pad.mode)
+    period = pad.period(size) or (pad.interior + 1 if length > 1 else 1)
+    turn = {"reflect": period, "symmetric": period - 1}.get(pad.mode, 0)
     return Axis(length, padded, stride, start, size, first, first + padded, period, turn)
 
 

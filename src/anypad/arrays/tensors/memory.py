@@ -1,6 +1,6 @@
 """Whether a kernel may read a tensor's memory, and that memory as a NumPy array."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -50,13 +50,6 @@ def typed_view(x: torch.Tensor) -> NDArray[Any]:
     return array if array.dtype is dtype else array.view(dtype)
 
 
-def tensor_over(array: NDArray[Any], dtype: torch.dtype) -> torch.Tensor:
-    """The inverse of `typed_view`."""
-    if array.dtype.type.__module__ == "numpy" and array.dtype.kind != "V":
-        return torch.from_numpy(array)
-    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
-
-
 @cache
 def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
     """The type with the same bits and meaning. Packed and opaque types are raw bytes."""
@@ -89,6 +82,14 @@ def memory_order(x: torch.Tensor) -> list[int]:
 def resolved(x: torch.Tensor) -> torch.Tensor:
     """With its values in its memory: torch may keep a conjugate, a sign or zeros as a flag."""
     return x.clone() if x.is_conj() or x.is_neg() or x._is_zerotensor() else x
+
+
+def allocated(empty: Callable[[Sequence[int]], torch.Tensor], shape: Sequence[int]) -> torch.Tensor:
+    """On the CPU, where torch has no class of error for it."""
+    try:
+        return empty(shape)
+    except RuntimeError as error:
+        raise MemoryError(f"cannot allocate a tensor of shape {tuple(shape)}") from error
 
 
 def empty_like(x: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from anypad.arrays import ndarray
 from anypad.arrays.tensors import cpu
 from anypad.arrays.tensors.fills import Fill
-from anypad.arrays.tensors.memory import empty_like, in_reach, resolved
+from anypad.arrays.tensors.memory import allocated, empty_like, in_reach, resolved
 from anypad.core.spec import PadSpec
 
 _SUMMED = {torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.cfloat, torch.cdouble}
@@ -39,12 +40,7 @@ def pad(
     x: torch.Tensor, spec: PadSpec, fills: Sequence[Fill], shape: Sequence[int], kernel: Kernel
 ) -> Any:
     """No fill may need a gradient."""
-    try:
-        y = empty_like(x, shape)
-    except RuntimeError as error:
-        if not x.is_cpu:
-            raise
-        raise MemoryError(f"cannot allocate a tensor of shape {tuple(shape)}") from error
+    y = allocated(partial(empty_like, x), shape) if x.is_cpu else empty_like(x, shape)
     kernel.pad_into(resolved(x.detach()), spec, fills, y)
     return with_gradient(x, y, spec) if x.requires_grad and torch.is_grad_enabled() else y
 

@@ -9,7 +9,7 @@ from anypad.arrays.tensors.memory import NO_MEMORY, is_watched
 from anypad.arrays.tensors.native import with_gradient
 from anypad.core.arguments import parse_pad
 from anypad.core.spec import PadSpec
-from anypad.kernel import try_pad_tensor
+from anypad.kernel import try_pad_tensor, try_spec_tensor
 
 # DLPack shows no conjugate flag, and gives narrower integers the name of a byte.
 _USUAL = {
@@ -19,17 +19,31 @@ _USUAL = {
 
 
 def pad(
-    x: torch.Tensor, widths: Any, mode: Any, value: Any, axes: Any, interior: Any, out: Any
+    x: torch.Tensor, widths: Any, mode: Any, value: Any, axes: Any, interior: Any, c_order: bool
 ) -> Any:
     """`anypad.pad`, or None if the call is unusual."""
-    if out is not None or x.dtype not in _USUAL or not x.is_cpu or x.is_neg() or is_watched():
+    dtype = x.dtype
+    if dtype not in _USUAL or not x.is_cpu or x.is_neg() or is_watched():
         return None
     try:
-        y = try_pad_tensor(x, widths, mode, value, axes, interior)
+        y = try_pad_tensor(x, widths, mode, value, axes, interior, dtype, c_order)
     except NO_MEMORY:
         return None
     if x.requires_grad and y is not None and torch.is_grad_enabled():
         return with_gradient(x, y, _spec(x.ndim, widths, mode, axes, interior))
+    return y
+
+
+def pad_by_spec(x: torch.Tensor, spec: PadSpec, value: Any) -> Any:
+    """The same, for a plain tensor that nothing watches, and a spec that has a result."""
+    if x.dtype not in _USUAL or not x.is_cpu or x.is_neg():
+        return None
+    try:
+        y = try_spec_tensor(x, spec, value)
+    except NO_MEMORY:
+        return None
+    if x.requires_grad and y is not None and torch.is_grad_enabled():
+        return with_gradient(x, y, spec)
     return y
 
 

@@ -44,23 +44,31 @@ inline bool strides_rise(PyArrayObject* x) {
   return PyArray_IS_F_CONTIGUOUS(x);
 }
 
+// Dense strides, in units of `stride`, in the memory order of `x` or else in C order.
+inline void strides_like(PyArrayObject* x, const npy_intp* shape, bool c_order, npy_intp stride,
+                         npy_intp* strides) {
+  const int rank = PyArray_NDIM(x);
+  int order[kMaxRank];
+  c_order |= PyArray_IS_C_CONTIGUOUS(x);
+  if (c_order || strides_rise(x)) {
+    for (int i = 0; i < rank; ++i) order[i] = c_order ? i : rank - 1 - i;
+  } else {
+    memory_order(x, order);
+  }
+  for (int i = rank - 1; i >= 0; --i) {
+    strides[order[i]] = stride;
+    stride *= std::max<npy_intp>(shape[order[i]], 1);
+  }
+}
+
 // The size must fit.
 inline PyObject* new_array_like(PyArrayObject* x, const npy_intp* shape) {
-  const int rank = PyArray_NDIM(x);
   const bool fortran = !PyArray_IS_C_CONTIGUOUS(x) && strides_rise(x);
   const bool permuted = !PyArray_IS_C_CONTIGUOUS(x) && !fortran;
   npy_intp strides[kMaxRank];
-  if (permuted) {
-    int order[kMaxRank];
-    memory_order(x, order);
-    npy_intp stride = PyArray_ITEMSIZE(x);
-    for (int i = rank - 1; i >= 0; --i) {
-      strides[order[i]] = stride;
-      stride *= std::max<npy_intp>(shape[order[i]], 1);
-    }
-  }
+  if (permuted) strides_like(x, shape, false, PyArray_ITEMSIZE(x), strides);
   Py_INCREF(PyArray_DESCR(x));
-  return PyArray_NewFromDescr(&PyArray_Type, PyArray_DESCR(x), rank, shape,
+  return PyArray_NewFromDescr(&PyArray_Type, PyArray_DESCR(x), PyArray_NDIM(x), shape,
                               permuted ? strides : nullptr, nullptr, fortran, nullptr);
 }
 

@@ -2,26 +2,27 @@
 #include <vector>
 
 #include "arguments.h"
+#include "batches.h"
 #include "layout.h"
+#include "requests.h"
 #include "scalars.h"
 #include "tensors.h"
 
 namespace anypad {
 namespace {
 
-// A request that leaves every axis of `data` as it is.
-void start_request(Request& request, PyArrayObject* data, Mode mode) {
-  request.data = bytes_of(data);
-  request.item = PyArray_ITEMSIZE(data);
-  request.rank = PyArray_NDIM(data);
-  for (int i = 0; i < request.rank; ++i) {
-    request.axes[i] = {PyArray_DIM(data, i), 0, 0, 0, PyArray_STRIDE(data, i), 0, mode, true, {}};
-  }
+// Runs `work`, which moves so many bytes.
+template <class Work>
+void without_gil(Size bytes, const Work& work) {
+  constexpr Size kBrief = 32 << 10;  // done sooner than another thread could use the GIL
+  if (bytes < kBrief) return work();
+  PyThreadState* const state = PyEval_SaveThread();
+  work();
+  PyEval_RestoreThread(state);
 }
 
 template <class Work>
 void run(Request& request, PyArrayObject* padded, const Work& work) {
-  constexpr Size kBrief = 32 << 10;  // done sooner than another thread could use the GIL
   request.padded = bytes_of(padded);
   Size bytes = request.item, data_bytes = request.item;
   for (int i = 0; i < request.rank; ++i) {
@@ -29,73 +30,116 @@ void run(Request& request, PyArrayObject* padded, const Work& work) {
     bytes *= PyArray_DIM(padded, i);
     data_bytes *= request.axes[i].length;
   }
-  if (std::max(bytes, data_bytes) < kBrief) return work();
-  PyThreadState* const state = PyEval_SaveThread();
-  work();
-  PyEval_RestoreThread(state);
+  without_gil(std::max(bytes, data_bytes), work);
 }
+
+// A call with one fill, if it is usual.
+struct Call {
+  Request request;
+  Byte element[kLargestScalar] = {};
+  npy_intp shape[kMaxRank];
+
+  // `args` are those of `anypad.pad`, from the widths to the interior.
+  bool read(PyArrayObject* x, PyObject* const* args) {
+    Mode mode;
+    Size interior;
+    if (!is_plain(x) || PyArray_ITEMSIZE(x) == 0 || !read_mode(args[1], mode) ||
+        !read_integer(args[4], interior) || interior < 0 ||
+        (mode == Mode::constant && !read_fill(args[2], PyArray_DESCR(x), element))) {
+      return false;
+    }
+    start_request(request, x, mode);
+    return WidthReader(request, interior).read(args[0], args[3]) && find_shape();
+  }
+
+  bool find_shape() {
+    for (int i = 0; i < request.rank; ++i) shape[i] = request.axes[i].padded_length();
+    return size_fits(shape, request.rank, request.item);
+  }
+
+  void write(PyObject* out) {
+    const Fill fill{element, nullptr};
+    run(request, as_array(out), [&] { pad(request, &fill); });
+  }
+
+  PyObject* new_tensor(PyArrayObject* x, PyObject* dtype, bool contiguous) {
+    Owned y(new_tensor_like(x, shape, dtype, contiguous));
+    const Owned out(y ? view(nullptr, y.get()) : nullptr);
+    if (!out || !require(PyArray_ITEMSIZE(as_array(out.get())) == request.item, "the data's type")) {
+      return nullptr;
+    }
+    request.host = torch.threads;
+    write(out.get());
+    return y.release();
+  }
+};
 
 PyObject* try_pad(PyObject*, PyObject* const* args, Py_ssize_t count) {
   if (count != 7) return PyErr_Format(PyExc_TypeError, "try_pad takes 7 arguments");
-  PyObject *const widths = args[1], *const value = args[3], *const axes = args[4], *out = args[6];
   PyArrayObject* const x = as_array(args[0]);
-  Mode mode;
-  Size interior;
-  Byte element[kLargestScalar] = {};
-  if (!PyArray_CheckExact(args[0]) || !is_plain(x) || PyArray_ITEMSIZE(x) == 0 ||
-      !read_mode(args[2], mode) || !read_integer(args[5], interior) || interior < 0 ||
-      (mode == Mode::constant && !read_fill(value, PyArray_DESCR(x), element))) {
-    Py_RETURN_NONE;
-  }
-  Request request;
-  start_request(request, x, mode);
-  if (!WidthReader(request, interior).read(widths, axes)) Py_RETURN_NONE;
-  npy_intp shape[kMaxRank];
-  for (int i = 0; i < request.rank; ++i) shape[i] = request.axes[i].padded_length();
-  if (!size_fits(shape, request.rank, request.item)) Py_RETURN_NONE;
+  PyObject* out = args[6];
+  Call call;
+  if (!PyArray_CheckExact(args[0]) || !call.read(x, args + 1)) Py_RETURN_NONE;
   if (out == Py_None) {
-    if (!(out = new_array_like(x, shape))) return nullptr;
+    if (!(out = new_array_like(x, call.shape))) return nullptr;
   } else {
-    if (!can_take_result(out, x, shape)) Py_RETURN_NONE;
+    if (!can_take_result(out, x, call.shape)) Py_RETURN_NONE;
     Py_INCREF(out);
   }
-  const Fill fill{element, nullptr};
-  run(request, as_array(out), [&] { pad(request, &fill); });
+  call.write(out);
   return out;
 }
 
-// The callers have checked the user's input. These checks keep their mistakes out of memory.
-bool require(bool holds, const char* what) {
-  if (!holds) PyErr_Format(PyExc_ValueError, "anypad's kernel needs %s", what);
-  return holds;
+PyObject* try_pad_tensor(PyObject*, PyObject* const* args, Py_ssize_t count) {
+  if (!require(count == 8 && torch.allocate, "use_torch, and then 8 arguments")) return nullptr;
+  const Owned data(view(nullptr, args[0]));
+  if (!data) return nullptr;
+  Call call;
+  if (!call.read(as_array(data.get()), args + 1)) Py_RETURN_NONE;
+  return call.new_tensor(as_array(data.get()), args[6], args[7] == Py_True);
+}
+
+PyObject* try_spec_tensor(PyObject*, PyObject* args) {
+  PyObject *tensor, *pads, *value, *dtype;
+  if (!require(torch.allocate, "use_torch first") ||
+      !PyArg_ParseTuple(args, "OO!OO", &tensor, &PyList_Type, &pads, &value, &dtype)) {
+    return nullptr;
+  }
+  const Owned data(view(nullptr, tensor));
+  if (!data) return nullptr;
+  PyArrayObject* const x = as_array(data.get());
+  Call call;
+  if (!read_pads(call.request, x, pads)) return nullptr;
+  for (int i = 0; i < call.request.rank; ++i) {
+    if (call.request.axes[i].fills[0] || call.request.axes[i].fills[1]) Py_RETURN_NONE;
+  }
+  if (!read_fill(value, PyArray_DESCR(x), call.element) || !call.find_shape()) Py_RETURN_NONE;
+  return call.new_tensor(x, dtype, false);
+}
+
+PyObject* try_stack(PyObject*, PyObject* args) {
+  PyObject *arrays, *value;
+  PyArrayObject* out;
+  int halves, on_torch;
+  if (!PyArg_ParseTuple(args, "O!iOO!p", &PyTuple_Type, &arrays, &halves, &value, &PyArray_Type,
+                        &out, &on_torch) ||
+      PyArray_FailUnlessWriteable(out, "out") < 0) {
+    return nullptr;
+  }
+  Byte element[kLargestScalar] = {};
+  if (!is_batch_of(out, arrays) || !read_fill(value, PyArray_DESCR(out), element)) Py_RETURN_FALSE;
+  without_gil(PyArray_NBYTES(out), [&] {
+    stack(arrays, halves, {element, nullptr}, out, on_torch ? torch.threads : nullptr);
+  });
+  Py_RETURN_TRUE;
 }
 
 bool read_request(Request& request, PyArrayObject* data, PyObject* pads, PyArrayObject* padded) {
   if (!require(is_plain(data) && is_plain(padded) && PyArray_NDIM(data) == PyArray_NDIM(padded) &&
                    PyArray_ITEMSIZE(data) == PyArray_ITEMSIZE(padded),
-               "two arrays of plain bytes, of one rank and item size")) {
+               "two arrays of plain bytes, of one rank and item size") ||
+      !read_pads(request, data, pads)) {
     return false;
-  }
-  start_request(request, data, Mode::constant);
-  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(pads); ++i) {
-    int axis, mode, crop_first, first, second;
-    long long before, after, interior;
-    if (!PyArg_ParseTuple(PyList_GET_ITEM(pads, i), "iLLiL(ii)p", &axis, &before, &after, &mode,
-                          &interior, &first, &second, &crop_first) ||
-        !require(axis >= 0 && axis < request.rank, "axes that the array has")) {
-      return false;
-    }
-    AxisPad& pad = request.axes[axis];
-    pad = {pad.length,
-           before,
-           after,
-           interior,
-           pad.data_stride,
-           0,
-           static_cast<Mode>(mode),
-           crop_first != 0,
-           {first, second}};
-    if (!require(is_valid(pad), "a pad that has a result")) return false;
   }
   for (int i = 0; i < request.rank; ++i) {
     if (!require(PyArray_DIM(padded, i) == request.axes[i].padded_length(), "matching shapes")) {
@@ -124,9 +168,10 @@ bool read_fill_array(PyObject* object, const Request& request, Size* strides, Fi
 PyObject* pad_into(PyObject*, PyObject* args) {
   PyArrayObject *x, *out;
   PyObject *pads, *arrays;
+  int on_torch;
   Request request;
-  if (!PyArg_ParseTuple(args, "O!O!O!O!", &PyArray_Type, &x, &PyList_Type, &pads, &PyTuple_Type,
-                        &arrays, &PyArray_Type, &out) ||
+  if (!PyArg_ParseTuple(args, "O!O!O!O!p", &PyArray_Type, &x, &PyList_Type, &pads, &PyTuple_Type,
+                        &arrays, &PyArray_Type, &out, &on_torch) ||
       !read_request(request, x, pads, out) || PyArray_FailUnlessWriteable(out, "out") < 0) {
     return nullptr;
   }
@@ -146,6 +191,7 @@ PyObject* pad_into(PyObject*, PyObject* args) {
     for (const int slot : pad.fills) fit &= slot >= 0 && slot < count;
   }
   if (!require(fit, "a fill of the right size and shape in each slot")) return nullptr;
+  if (on_torch) request.host = torch.threads;
   run(request, out, [&] { pad(request, fills.data()); });
   Py_RETURN_NONE;
 }
@@ -153,10 +199,10 @@ PyObject* pad_into(PyObject*, PyObject* args) {
 PyObject* sum_into(PyObject*, PyObject* args) {
   PyArrayObject *grad, *out;
   PyObject* pads;
-  int index;
+  int index, on_torch;
   Request request;
-  if (!PyArg_ParseTuple(args, "O!O!iO!", &PyArray_Type, &grad, &PyList_Type, &pads, &index,
-                        &PyArray_Type, &out) ||
+  if (!PyArg_ParseTuple(args, "O!O!iO!p", &PyArray_Type, &grad, &PyList_Type, &pads, &index,
+                        &PyArray_Type, &out, &on_torch) ||
       !read_request(request, out, pads, grad) || PyArray_FailUnlessWriteable(out, "out") < 0) {
     return nullptr;
   }
@@ -165,6 +211,7 @@ PyObject* sum_into(PyObject*, PyObject* args) {
                "items of one or two reals")) {
     return nullptr;
   }
+  if (on_torch) request.host = torch.threads;
   run(request, grad, [&] { pad_gradient(request, real); });
   Py_RETURN_NONE;
 }
@@ -219,7 +266,10 @@ PyMethodDef methods[] = {
     {"try_pad", fast(try_pad), METH_FASTCALL, nullptr},
     {"pad_into", pad_into, METH_VARARGS, nullptr},
     {"pad_gradient", sum_into, METH_VARARGS, nullptr},
-    {"try_pad_tensor", fast(try_pad_tensor<try_pad>), METH_FASTCALL, nullptr},
+    {"try_pad_tensor", fast(try_pad_tensor), METH_FASTCALL, nullptr},
+    {"try_spec_tensor", try_spec_tensor, METH_VARARGS, nullptr},
+    {"try_stack", try_stack, METH_VARARGS, nullptr},
+    {"use_torch", use_torch, METH_VARARGS, nullptr},
     {"view", view, METH_O, nullptr},
     {"empty_like", empty_like, METH_VARARGS, nullptr},
     {"set_num_threads", set_threads, METH_VARARGS, nullptr},

@@ -1,8 +1,7 @@
-// CPU tensors as NumPy arrays and back, through DLPack's C exchange API: no framework's headers.
+// CPU tensors as NumPy arrays, through DLPack's C exchange API: no framework's headers.
 #pragma once
 
 #include <cstdint>
-#include <cstdlib>
 
 #include "python.h"
 
@@ -18,18 +17,9 @@ struct DLTensor {
   std::uint64_t byte_offset;
 };
 
-struct DLManagedTensor {
-  std::uint32_t major, minor;
-  void* owner;
-  void (*release)(DLManagedTensor*);
-  std::uint64_t flags;
-  DLTensor tensor;
-};
-
 struct DLPackExchange {
   std::uint32_t major, minor;
-  void *previous, *allocate, *managed_from_object;
-  int (*adopt)(DLManagedTensor* managed, void** object);
+  void *previous, *allocate, *managed_from_object, *managed_to_object;
   int (*describe)(void* object, DLTensor* out);
 };
 
@@ -58,25 +48,24 @@ inline PyArray_Descr* dtype_of(const DLTensor& tensor) {
   return raw;
 }
 
-// The API of the object's library, or null with an exception set.
-inline const DLPackExchange* describe(PyObject* object, DLTensor& tensor) {
+// Returns false with an exception set.
+inline bool describe(PyObject* object, DLTensor& tensor) {
   static PyObject* type = nullptr;
   static const DLPackExchange* api = nullptr;
   if (type != reinterpret_cast<PyObject*>(Py_TYPE(object))) {
     Py_CLEAR(type);
     PyObject* const capsule = PyObject_GetAttrString(object, "__dlpack_c_exchange_api__");
-    if (!capsule) return nullptr;
+    if (!capsule) return false;
     api = static_cast<DLPackExchange*>(PyCapsule_GetPointer(capsule, "dlpack_exchange_api"));
     Py_DECREF(capsule);
-    if (!api) return nullptr;
+    if (!api) return false;
     if (api->major != 1 || !api->describe) {
       PyErr_Format(PyExc_BufferError, "unknown DLPack version");
-      return nullptr;
+      return false;
     }
     type = PyObject_Type(object);
   }
-  const DLPackExchange* const found = api;
-  return found->describe(object, &tensor) == 0 ? found : nullptr;
+  return api->describe(object, &tensor) == 0;
 }
 
 inline PyObject* array_over(PyObject* object, const DLTensor& tensor) {
@@ -110,52 +99,34 @@ inline PyObject* view(PyObject*, PyObject* object) {
   return describe(object, tensor) ? array_over(object, tensor) : nullptr;
 }
 
-// A tensor may be freed on any thread, and after Python has shut down.
-inline void release_array(DLManagedTensor* managed) {
-  if (Py_IsInitialized()) {
-    const PyGILState_STATE state = PyGILState_Ensure();
-    Py_DECREF(static_cast<PyObject*>(managed->owner));
-    PyGILState_Release(state);
-  }
-  std::free(managed);
+// What torch lends to the kernel. Python finds it at run time, so nothing links against torch.
+inline struct {
+  PyObject* allocate;  // (shape, strides, dtype) -> tensor
+  HostThreads functions;
+  const HostThreads* threads;  // null if torch gave none
+} torch;
+
+inline PyObject* use_torch(PyObject*, PyObject* args) {
+  PyObject* allocate;
+  unsigned long long parallel_for, count;
+  if (!PyArg_ParseTuple(args, "OKK", &allocate, &parallel_for, &count)) return nullptr;
+  Py_XSETREF(torch.allocate, Py_NewRef(allocate));
+  torch.functions = {reinterpret_cast<decltype(HostThreads::parallel_for)>(parallel_for),
+                     reinterpret_cast<decltype(HostThreads::count)>(count)};
+  torch.threads = parallel_for && count ? &torch.functions : nullptr;
+  Py_RETURN_NONE;
 }
 
-// Steals `array`, whose elements have the type of `tensor`.
-inline PyObject* tensor_over(PyArrayObject* array, DLTensor tensor, const DLPackExchange& api) {
-  auto* const managed = static_cast<DLManagedTensor*>(
-      std::malloc(sizeof(DLManagedTensor) + 2 * tensor.rank * sizeof(std::int64_t)));
-  if (!managed) {
-    Py_DECREF(array);
-    return PyErr_NoMemory();
-  }
-  tensor.data = PyArray_DATA(array);
-  tensor.byte_offset = 0;
-  tensor.shape = reinterpret_cast<std::int64_t*>(managed + 1);
-  tensor.strides = tensor.shape + tensor.rank;
-  for (int i = 0; i < tensor.rank; ++i) {
-    tensor.shape[i] = PyArray_DIM(array, i);
-    tensor.strides[i] = PyArray_STRIDE(array, i) / PyArray_ITEMSIZE(array);
-  }
-  *managed = {1, 0, array, release_array, 0, tensor};
-  void* result;
-  return api.adopt(managed, &result) == 0 ? static_cast<PyObject*>(result) : nullptr;
-}
-
-// `try_pad` with a tensor in and a tensor out. torch may keep a conjugate as a flag that DLPack
-// does not show, so complex tensors are left to the caller.
-template <PyObject* (*try_pad)(PyObject*, PyObject* const*, Py_ssize_t)>
-PyObject* try_pad_tensor(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  if (count != 6) return PyErr_Format(PyExc_TypeError, "try_pad_tensor takes 6 arguments");
-  DLTensor tensor;
-  const DLPackExchange* const api = describe(args[0], tensor);
-  if (!api) return nullptr;
-  if (tensor.device_type != 1 || tensor.code == 5) Py_RETURN_NONE;
-  PyObject* const x = array_over(args[0], tensor);
-  if (!x) return nullptr;
-  PyObject* const call[] = {x, args[1], args[2], args[3], args[4], args[5], Py_None};
-  PyObject* const y = try_pad(nullptr, call, 7);
-  Py_DECREF(x);
-  return y && y != Py_None ? tensor_over(as_array(y), tensor, *api) : y;
+// A tensor from torch's own allocator, so that it can be resized and shared as any other.
+inline PyObject* new_tensor_like(PyArrayObject* x, const npy_intp* shape, PyObject* dtype,
+                                 bool contiguous) {
+  npy_intp strides[kMaxRank];
+  strides_like(x, shape, contiguous, 1, strides);
+  const Owned lengths(PyArray_IntTupleFromIntp(PyArray_NDIM(x), shape));
+  const Owned steps(PyArray_IntTupleFromIntp(PyArray_NDIM(x), strides));
+  if (!lengths || !steps) return nullptr;
+  PyObject* const call[] = {lengths.get(), steps.get(), dtype};
+  return PyObject_Vectorcall(torch.allocate, call, 3, nullptr);
 }
 
 }  // namespace anypad

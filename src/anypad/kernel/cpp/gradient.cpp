@@ -28,7 +28,7 @@ void zero_margin(Plan plan, int index, Size begin, Size end) {
 void sum(const Plan& plan, const Axis& streams, Real real, Size bytes) {
   const Tiling tiling(plan, streams);
   const InstructionSet& set = instruction_set();
-  parallel_for(tiling.tiles(), bytes,
+  parallel_for(plan.host, tiling.tiles(), bytes,
                [&](Size begin, Size end) { set.sum_tiles(tiling, real, begin, end); });
 }
 

@@ -26,12 +26,19 @@ struct AxisPad {
   Size padded_length() const { return spread() + before + after; }
 };
 
+// The threads of the library that owns the data, as torch's stable C interface gives them.
+struct HostThreads {
+  int (*parallel_for)(Size begin, Size end, Size grain, void (*work)(Size, Size, void*), void*);
+  int (*count)(std::uint32_t* threads);
+};
+
 struct Request {
   Byte* data;
   Byte* padded;
   Size item;  // bytes an element
   int rank;
   AxisPad axes[kMaxRank];
+  const HostThreads* host = nullptr;  // or anypad's own pool
 };
 
 struct Fill {

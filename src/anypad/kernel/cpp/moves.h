@@ -125,6 +125,41 @@ void reverse_rows(Byte* to, const Byte* from, Steps rows, Size bytes) {
   }
 }
 
+// A square of cells, one lane on a side: each round of interleaving moves one bit of the index.
+template <class Cell>
+ANYPAD_INLINE void transpose_square(Byte* to, const Byte* from, Size to_stride, Size from_stride) {
+  constexpr int kSide = kLane / sizeof(Cell);
+  constexpr auto kEach = std::make_index_sequence<kSide>();
+  Lane lanes[kSide], next[kSide];
+  for (int i = 0; i < kSide; ++i) lanes[i] = read<Lane>(from + i * from_stride);
+#pragma GCC unroll 4
+  for (int round = 1; round < kSide; round *= 2) {
+    for (int i = 0; i < kSide / 2; ++i) {
+      next[2 * i] = interleaved<Cell, 0>(lanes[i], lanes[i + kSide / 2], kEach);
+      next[2 * i + 1] = interleaved<Cell, 1>(lanes[i], lanes[i + kSide / 2], kEach);
+    }
+    for (int i = 0; i < kSide; ++i) lanes[i] = next[i];
+  }
+  for (int i = 0; i < kSide; ++i) std::memcpy(to + i * to_stride, &lanes[i], kLane);
+}
+
+// For a lane or more each way. The last square of each overlaps the one before.
+template <class Cell>
+[[gnu::noinline]] void transpose_rows(Byte* to, const Byte* from, Steps rows, Steps cells) {
+  constexpr Size kCell = sizeof(Cell), kSide = kLane / kCell, kStretch = 128;
+  for (Size start = 0; start < cells.count; start += kStretch) {
+    const Size stop = std::min(start + kStretch, cells.count);
+    for (Size next_row = 0; next_row < rows.count; next_row += kSide) {
+      const Size row = std::min(next_row, rows.count - kSide);
+      for (Size next = start; next < stop; next += kSide) {
+        const Size i = std::min(next, cells.count - kSide);
+        transpose_square<Cell>(to + row * rows.to + i * kCell, from + row * kCell + i * cells.from,
+                               rows.to, cells.from);
+      }
+    }
+  }
+}
+
 // Calls `use(Cell{})` with the integer of `cell` bytes, and returns whether there is one.
 template <class Use>
 ANYPAD_INLINE bool with_integer(Size cell, const Use& use) {
@@ -171,6 +206,10 @@ ANYPAD_INLINE void move(Byte* to, const Byte* from, Steps rows, Steps cells, Siz
       for (Size row = 0; row < rows.count; ++row) extend(to + row * rows.to, cell, bytes);
       return;
     }
+  }
+  if (cells.to == cell && rows.from == cell && std::min(rows.count, cells.count) * cell >= kLane) {
+    const auto turn = [&](auto unit) { transpose_rows<decltype(unit)>(to, from, rows, cells); };
+    if (with_integer(cell, turn)) return;
   }
   copy_strided(to, from, rows, cells, cell);
 }

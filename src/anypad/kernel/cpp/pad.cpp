@@ -7,11 +7,13 @@ namespace anypad {
 void execute(Plan& plan) {
   sort_axes(plan, &Axis::padded_stride);
   merge_axes(plan);
+  find_transposition(plan);
   find_cell(plan);
   const InstructionSet& set = instruction_set();
-  const Table* const table = set.shuffle_bytes ? table_for(plan, set.shuffle_bytes) : nullptr;
+  const Table* const table =
+      set.shuffle_bytes && !plan.transposes ? table_for(plan, set.shuffle_bytes) : nullptr;
   const Size cells = plan.cells();
-  parallel_for(cells, cells * plan.cell,
+  parallel_for(plan.host, cells, cells * plan.cell,
                [&](Size begin, Size end) { set.write_cells(plan, table, begin, end); });
 }
 

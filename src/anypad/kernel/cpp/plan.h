@@ -14,8 +14,13 @@ constexpr Size kStreamedBytes = 1 << 20, kShortestStream = 16 << 10;
 struct Plan {
   // The axes are the caller's to set.
   explicit Plan(const Request& request)
-      : data(request.data), padded(request.padded), item(request.item), rank(request.rank) {}
+      : host(request.host),
+        data(request.data),
+        padded(request.padded),
+        item(request.item),
+        rank(request.rank) {}
 
+  const HostThreads* host;
   const Byte* data;
   Byte* padded;
   const Byte* fill = nullptr;  // one item, or null if no axis fills
@@ -23,6 +28,7 @@ struct Plan {
   Size cell = 0;  // bytes that move as one: an item, and the contiguous unpadded axes around it
   int rank;
   int dense_from = 0;       // the result has no holes from this axis inward
+  bool transposes = false;  // the data is contiguous along the axis before the last
   Axis axes[kMaxRank + 1];  // the fills between elements are a box of one more axis
 
   Size cells() const {
@@ -66,6 +72,19 @@ inline void merge_axes(Plan& plan) {
   }
   if (rank == 0) axes[rank++] = idle_axis(1, plan.item, plan.item);
   plan.rank = rank;
+}
+
+// Where the data and the result are contiguous along different axes, puts those two last, so that
+// a line of either is used whole while it is cached.
+inline void find_transposition(Plan& plan) {
+  constexpr Size kShortest = 16;  // bytes; shuffles do better on less
+  Axis* const last = plan.axes + plan.rank - 1;
+  Axis* const along = std::find_if(plan.axes, last, [&](const Axis& axis) {
+    return axis.data_stride == plan.item && axis.length * plan.item >= kShortest;
+  });
+  plan.transposes = along != last && last->padded_stride == plan.item &&
+                    last->data_stride >= kShortest && last->length * plan.item >= kShortest;
+  if (plan.transposes) std::rotate(along, along + 1, last);
 }
 
 // Sets `cell` and `dense_from`.

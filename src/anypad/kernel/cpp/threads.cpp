@@ -152,10 +152,16 @@ class Pool {
   Share shares_[kMostThreads];
 };
 
+// OpenMP hangs in a forked child, if the parent has used it.
+bool forked = false;
+
 // Never destroyed: its threads outlive main. A forked child has none of them, and may have
 // inherited a held lock, so it starts from a new pool in the same place.
 Pool* const pool = [] {
-  pthread_atfork(nullptr, nullptr, [] { new (pool) Pool; });
+  pthread_atfork(nullptr, nullptr, [] {
+    new (pool) Pool;
+    forked = true;
+  });
   return new Pool;
 }();
 
@@ -170,6 +176,26 @@ int usable_cpus() {
   return std::max<int>(std::thread::hardware_concurrency(), 1);
 }
 
+int host_threads(const HostThreads& host) {
+  std::uint32_t count = 1;
+  host.count(&count);
+  const int chosen = chosen_threads;
+  return chosen ? std::min<int>(chosen, count) : count;
+}
+
+// One equal share a thread, in order, as the host's operators take theirs.
+void run_on_host(const HostThreads& host, Size threads, Size count, RangeFunction function,
+                 const void* context) {
+  auto work = [&](Size first, Size last) {
+    const auto start = [&](Size i) { return i * (count / threads) + std::min(i, count % threads); };
+    function(context, start(first), start(last));
+  };
+  const auto call = [](Size first, Size last, void* shares) {
+    (*static_cast<decltype(work)*>(shares))(first, last);
+  };
+  if (threads < 2 || host.parallel_for(0, threads, 1, call, &work) != 0) function(context, 0, count);
+}
+
 }  // namespace
 
 void set_num_threads(int count) { chosen_threads = count; }
@@ -179,10 +205,16 @@ int get_num_threads() {
   return chosen ? chosen : usable_cpus();
 }
 
-void share_out(Size count, Size bytes, RangeFunction function, const void* context) {
+void share_out(const HostThreads* host, Size count, Size bytes, RangeFunction function,
+               const void* context) {
+  const Size most = std::min<Size>(host ? host_threads(*host) : get_num_threads(), count);
+  if (host && !forked) {
+    const Size threads = std::min(most, bytes / (kHostThreadedBytes / 2));
+    return run_on_host(*host, threads, count, function, context);
+  }
   // The work falls as 1 / threads and the waking rises as threads: the best is a square root.
   const Size worthwhile = 2 * std::sqrt(bytes / kThreadedBytes);
-  const int threads = std::min<Size>({get_num_threads(), kMostThreads, count, worthwhile});
+  const int threads = std::min<Size>({most, kMostThreads, worthwhile});
   const bool shared =
       threads > 1 && (bytes >= kWakingBytes || Clock::now() - last_finish.load() < kSpin);
   if (!shared || !pool->run(threads, count, function, context)) function(context, 0, count);

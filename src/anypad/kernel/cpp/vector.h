@@ -36,6 +36,21 @@ ANYPAD_INLINE Vector reversed(Vector vector, std::index_sequence<I...>) {
 #endif
 }
 
+// The cells of the low or the high halves of two lanes, in turn.
+template <class Cell, int kHalf, std::size_t... I>
+ANYPAD_INLINE Lane interleaved(Lane first, Lane second, std::index_sequence<I...>) {
+  typedef Cell Cells __attribute__((vector_size(kLane)));
+  constexpr int kCount = sizeof...(I), kStart = kHalf * kCount / 2;
+  const Cells a = reinterpret_cast<Cells>(first), b = reinterpret_cast<Cells>(second);
+#if defined(__clang__)
+  return reinterpret_cast<Lane>(
+      __builtin_shufflevector(a, b, (kStart + I / 2 + I % 2 * kCount)...));
+#else
+  return reinterpret_cast<Lane>(
+      __builtin_shuffle(a, b, Cells{(kStart + I / 2 + I % 2 * kCount)...}));
+#endif
+}
+
 template <class Cell>
 ANYPAD_INLINE Vector reversed(Vector vector) {
   return reversed<Cell>(vector, std::make_index_sequence<kVector / sizeof(Cell)>());

@@ -48,7 +48,7 @@ class Walk {
   template <class Write>
   ANYPAD_INLINE Size write_some(Steps steps, const Byte* from, const Write& write) const {
     const Size part = steps.count / kStreams;
-    if (N > 1 || !from || part * steps.to < kShortestStream ||
+    if (N > 1 || !from || plan_.transposes || part * steps.to < kShortestStream ||
         plan_.cells() * plan_.cell < kStreamedBytes) {
       write(*this, steps);
       return steps.count;
@@ -85,9 +85,10 @@ class Walk {
       fill(to, {1, 0, 0}, steps.count * steps.to);
     } else if (level == last_) {
       // Each run crosses many rows, but only as many as stay in the first cache for the next run.
-      constexpr Size kTileBytes = 8192;
+      constexpr Size kTileBytes = 8192, kLine = 64;
       const Size bytes = count * plan_.cell;
-      const Size tile = steps.count * bytes <= kTileBytes ? steps.count : kTileBytes / bytes + 1;
+      Size tile = steps.count * bytes <= kTileBytes ? steps.count : kTileBytes / bytes + 1;
+      if (plan_.transposes) tile = kLine / plan_.cell + !divides(plan_.cell, kLine);
       for (Size i = 0; i < steps.count; i += tile) {
         const Steps some{std::min(tile, steps.count - i), steps.to, steps.from};
         rows(to + i * steps.to, from + i * steps.from, some, 0, count);
