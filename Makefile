@@ -49,5 +49,5 @@ docs: .venv/installed
 # Compiling every module of every peer would take longer than installing them.
 .venv/installed: $(BUILD_INPUTS) requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile -r requirements-dev.txt -e ".[torch,jax,dask,openvino,tvm,coreml]"
+	$(BIN)/pip install --quiet --no-compile -r requirements-dev.txt -e ".[convert,jax,dask,openvino,tvm,coreml,executorch,ncnn]"
 	touch $@

@@ -1,8 +1,6 @@
 """`anypad convert`."""
 
 import contextlib
-import io
-import logging
 import sys
 import warnings
 from dataclasses import replace
@@ -13,10 +11,11 @@ import typer
 from anypad.cli import printing
 from anypad.cli.arguments import parse_dims, parse_names, parse_target, read_arrays
 from anypad.cli.models import Accepted, Dims, Inputs, Json, Output, Target
-from anypad.conversion import BRANCH
+from anypad.cli.programs import options_for
 from anypad.conversion import convert as convert_module
-from anypad.core.errors import PadError, missing_extra
-from anypad.lowering.report import Report
+from anypad.core.errors import PadError
+from anypad.lowering.report import BRANCH, Report
+from anypad.targets import profile_named, saving
 
 
 def convert(
@@ -60,30 +59,27 @@ def convert(
     """
     # What the user's code prints must not end up in the JSON.
     with printing.one_line_errors(), contextlib.redirect_stdout(sys.stderr):
-        try:
-            from anypad.cli import modules
-        except ImportError as error:
-            raise missing_extra("convert", error) from error
-        from anypad.targets import builder_for
+        profile = profile_named(parse_target(target))
+        options = options_for(profile, parse_names(accept or ()))
+        saving.check_destination(profile, output)
+        with printing.silently():
+            profile.load()
+        from anypad.cli import modules
 
-        builder_for(name := parse_target(target))
         if inputs and not run:
             raise PadError("--inputs is for verifying; leave out either it or --no-verify")
         modules.check_output(output, model, inputs or ())
         declared = modules.Declared(shapes, parse_dims(dim or ()) or {})
         given = [declared.named(read_arrays(path), path) for path in inputs or ()]
-        options = {"accept": parse_names(accept)} if accept else {}
-        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
         with printing.showing_progress("converting"), contextlib.ExitStack() as stack:
             stack.enter_context(warnings.catch_warnings(action="ignore"))
             module = modules.load(model, arguments or ())
             args, kwargs, dynamic_shapes = declared.example(module)
-            # torch prints the whole graph so far when a capture fails.
-            stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
+            stack.enter_context(printing.silently())
             converted = convert_module(
                 module,
                 args,
-                name,
+                profile.name,
                 kwargs=kwargs,
                 dynamic_shapes=dynamic_shapes,
                 verify=run,

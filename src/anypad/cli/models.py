@@ -1,23 +1,25 @@
 """`anypad check`, `fix` and `verify`."""
 
-import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from anypad.cli import printing
+from anypad.cli import printing, programs
 from anypad.cli.arguments import parse_dims, parse_names, parse_target, parse_targets, read_arrays
+from anypad.cli.programs import Program, is_program
 from anypad.core.errors import PadError
 from anypad.lowering.report import Report, Status
+from anypad.targets import TARGETS
 
 if TYPE_CHECKING:
     from anypad.onnx.files import Loaded
 
-_TARGETS = "onnxruntime, openvino, tvm, tensorrt, ort-coreml, ort-qnn; coreml for a .pt2 file"
+_FOR_ONNX = [name for name, profile in TARGETS.items() if profile.reads_onnx]
+_FOR_TORCH = [name for name in TARGETS if name not in _FOR_ONNX]
+_TARGETS = f"{', '.join(_FOR_ONNX)}; for a torch model also {', '.join(_FOR_TORCH)}"
 
 
 def _path(text: str) -> Path:
@@ -79,7 +81,10 @@ def check(
     target: Annotated[
         list[str] | None,
         typer.Option(
-            "--target", "-t", metavar="NAME", help=f"{_TARGETS}. Repeatable; all by default."
+            "--target",
+            "-t",
+            metavar="NAME",
+            help=f"{_TARGETS}. Repeatable. By default all for an ONNX file, and coreml for a .pt2.",
         ),
     ] = None,
     dim: Dims = None,
@@ -92,21 +97,20 @@ def check(
     """
     with printing.one_line_errors():
         targets, dims = parse_targets(target or ()), parse_dims(dim or ())
-        if _is_coreml(model, targets):
-            _refuse_onnx_options(dims, accept)
-            reports = [_coreml_files().check_file(model, dims)]
+        names = parse_names(accept or ())
+        if is_program(model):
+            reports = Program(model, dims, names).check(targets or ["coreml"])
         else:
             from anypad.onnx.rewrite import check_targets
-            from anypad.onnx.targets import TARGETS
 
-            reports = check_targets(
-                model, targets or list(TARGETS), dims, parse_names(accept or ())
-            )
+            reports = check_targets(model, targets or _FOR_ONNX, dims, names)
     ok = all(report.ok for report in reports)
     if as_json:
         printing.print_json({"ok": ok, "reports": [report.to_dict() for report in reports]})
     else:
-        printing.print_pads(reports)
+        # Each converter makes its own pads of a torch program.
+        for alike in [[report] for report in reports] if is_program(model) else [reports]:
+            printing.print_pads(alike)
         printing.print_summary(reports)
     raise typer.Exit(0 if ok else 1)
 
@@ -145,12 +149,13 @@ def fix(
         if (in_place and not overwrite_input) or _is_among(output, inputs or ()):
             flag = ", or add --overwrite-input" * in_place
             raise PadError(f"{str(output)!r} is an input; choose another name for -o{flag}")
-        if _is_coreml(model, [name]):
-            if inputs or in_place:
-                raise PadError("--inputs and --overwrite-input are for ONNX models only")
-            _refuse_onnx_options(dims, accept)
-            report, verification = _coreml_files().fix_file(model, output, dims, not skipped)
-            written = [output]
+        if is_program(model):
+            if in_place:
+                raise PadError("a converted model is no .pt2 file; choose another name for -o")
+            built = Program(model, dims, parse_names(accept or ())).built(name, output=output)
+            if not skipped:
+                verification = programs.verify(built, inputs or (), time_limit)
+            report, written = built.report, built.save(output)
         else:
             from anypad import onnx
             from anypad.onnx import files
@@ -190,7 +195,11 @@ def verify(
     target: Target,
     fixed: Annotated[
         Path | None,
-        typer.Argument(parser=_path, metavar="FIXED", help="What to run; ORIGINAL by default."),
+        typer.Argument(
+            parser=_path,
+            metavar="FIXED",
+            help="What to run. By default ORIGINAL itself, or for a .pt2 what fix makes of it.",
+        ),
     ] = None,
     dim: Dims = None,
     accept: Accepted = None,
@@ -204,45 +213,20 @@ def verify(
     """
     with printing.one_line_errors():
         name, dims = parse_target(target), parse_dims(dim or ())
-        if _is_coreml(original, [name]):
-            raise PadError("verify takes ONNX models; `anypad fix` verifies a Core ML conversion")
-        from anypad.onnx import files
+        if is_program(original):
+            built = Program(original, dims, parse_names(accept or ())).built(name, saved=fixed)
+            report = programs.verify(built, inputs or (), time_limit)
+        else:
+            from anypad.onnx import files
 
-        meant = files.load(original)
-        ran = meant if fixed is None else files.load(fixed)
-        report = _verify(meant, ran, name, inputs, dims, time_limit, accept)
+            meant = files.load(original)
+            ran = meant if fixed is None else files.load(fixed)
+            report = _verify(meant, ran, name, inputs, dims, time_limit, accept)
     if as_json:
         printing.print_json(report.to_dict())
     else:
         printing.print_verification(report)
     raise typer.Exit(0 if report.ok else 1)
-
-
-def _is_coreml(model: Path, targets: list[str]) -> bool:
-    exported = model.suffix.lower() == ".pt2"
-    if exported and targets not in ([], ["coreml"]):
-        raise PadError("a .pt2 file takes --target coreml only; export to ONNX for the others")
-    if not exported and "coreml" in targets:
-        raise PadError(
-            "--target coreml takes a .pt2 file from torch.export.save; "
-            "for an ONNX model on Core ML, use --target ort-coreml"
-        )
-    return exported
-
-
-def _refuse_onnx_options(dims: Any, accept: list[str] | None) -> None:
-    if accept or any(len(sizes) > 2 for sizes in (dims or {}).values()):
-        raise PadError("--accept and a multiple in --dim are for ONNX models only")
-
-
-def _coreml_files() -> ModuleType:
-    # Importing coremltools logs a warning for each framework that it did not test.
-    logging.disable(logging.WARNING)
-    try:
-        from anypad.coreml import files
-    finally:
-        logging.disable(logging.NOTSET)
-    return files
 
 
 def _is_among(path: Path, others: Sequence[Path]) -> bool:

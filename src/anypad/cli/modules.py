@@ -58,8 +58,6 @@ def check_output(output: Path, place: str, inputs: Sequence[Path]) -> None:
     read = [Path(place.rpartition(":")[0]).expanduser(), *inputs]
     if output.exists() and any(path.exists() and output.samefile(path) for path in read):
         raise PadError(f"{str(output)!r} is an input; choose another name for -o")
-    if not output.parent.is_dir():
-        raise PadError(f"there is no folder {str(output.parent)!r}; create it first")
 
 
 def _import(where: str) -> Any:

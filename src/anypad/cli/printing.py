@@ -1,10 +1,12 @@
 """Reports, progress and errors on a terminal. Text from a model is never read as markup."""
 
 import contextlib
+import io
 import json
 import logging
 import os
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -15,7 +17,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from anypad.core.errors import PadError
-from anypad.lowering.report import Finding, Report, Status
+from anypad.lowering.report import CAPTURE, Finding, Report, Status
 
 _COLOURS = {
     Status.RUNS: "green",
@@ -103,6 +105,8 @@ def print_verification(report: Report) -> None:
         say(f"{report.compared} Verified.".strip(), "bold green")
     elif all(finding.status is Status.UNKNOWN for finding in failed):
         say("Not verified.", "bold yellow")
+    elif all(finding.where == CAPTURE or finding.status is Status.UNKNOWN for finding in failed):
+        say("Not right at every declared size.", "bold red")
     else:
         say("Verification failed.", "bold red")
 
@@ -128,6 +132,20 @@ def showing_progress(doing: str) -> Iterator[None]:
             yield
     finally:
         logger.removeHandler(handler)
+
+
+@contextlib.contextmanager
+def silently() -> Iterator[None]:
+    """Without what torch and the converters print, such as a whole graph when one fails."""
+    with (
+        warnings.catch_warnings(action="ignore"),
+        contextlib.redirect_stderr(io.StringIO()),
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
+        # Not `logging.disable`, which would end anypad's own progress too.
+        for name in ("torch", "torch.onnx", "torch.export", "coremltools", "torchao"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+        yield
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Arithmetic on lengths and widths, whether they are known now or only at run time."""
 
 import operator
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 Size: TypeAlias = Any
@@ -40,6 +41,26 @@ class Integers:
 
 
 INTEGERS = Integers()
+
+
+@dataclass(frozen=True)
+class Given:
+    """An arithmetic that also knows some sizes to be 0 or more."""
+
+    base: Arithmetic
+    margins: tuple[Size, ...]
+
+    def integer(self, value: Any) -> Size:
+        return self.base.integer(value)
+
+    def maximum(self, a: Size, b: Size) -> Size:
+        return b if self.proves(a, b) else a if self.proves(b, a) else self.base.maximum(a, b)
+
+    def minimum(self, a: Size, b: Size) -> Size:
+        return -self.maximum(-a, -b)
+
+    def proves(self, low: Size, high: Size) -> bool:
+        return any(self.base.proves(low + margin, high) for margin in (0, *self.margins))
 
 
 def is_known(*sizes: Size) -> bool:

@@ -3,16 +3,18 @@
 import copy
 import inspect
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import coremltools as ct
 import torch
 
+from anypad.core.errors import PadWarning
 from anypad.coreml import hazards, hooks, passes
 from anypad.coreml.evaluate import uses_fp16
-from anypad.coreml.shapes import accepted_shapes
 from anypad.coreml.torch_ops import LoweredPad, TorchOps
+from anypad.export import integers
+from anypad.export.programs import Captured
 from anypad.lowering.report import Finding
 
 
@@ -29,30 +31,37 @@ def convert(model: Any, *arguments: Any, **options: Any) -> Any:
     It warns where it can see that capture froze a size, or that fp16 cannot hold a fill. It
     cannot see every such case: `verify` compares the result with the eager module.
     """
-    conversion = run(model, **dict(zip(_POSITIONAL, arguments, strict=False)), **options)
-    for hazard in conversion.hazards:
-        warnings.warn(": ".join(filter(None, (hazard.source, hazard.reason))), stacklevel=2)
+    options |= dict(zip(_POSITIONAL, arguments, strict=False))
+    if isinstance(model, torch.export.ExportedProgram):
+        captured, shapes = hazards.read_export(model, options.get("inputs"))
+        conversion = of_captured(captured, **options)
+        found = [*conversion.hazards, *hazards.broken_guards(captured, shapes)]
+    else:
+        found = (conversion := _run(model, **options)).hazards
+    for hazard in found:
+        warnings.warn(": ".join(filter(None, (hazard.source, hazard.reason))), PadWarning, 2)
     return conversion.model
 
 
-def run(model: Any, **options: Any) -> Conversion:
+def of_captured(captured: Captured, **options: Any) -> Conversion:
+    whole = integers.without_floats(replace(captured, program=functional(captured.program)))
+    done = _run(whole.program, **options)
+    return replace(done, hazards=[*done.hazards, *integers.rounded_in_float32(whole)])
+
+
+def _run(model: Any, **options: Any) -> Conversion:
     # coremltools removes passes from the pipeline that it is given.
     pipeline = copy.copy(options.pop("pass_pipeline", None) or ct.PassPipeline())
     ops = TorchOps(options.get("inputs"))
     with hooks.overriding(ops.table(), passes.MAY_REWRITE, passes.may_narrow(), passes.NEW):
         pipeline.passes = [passes.FIRST, *pipeline.passes, passes.LAST]
-        converted = ct.convert(functional(model), pass_pipeline=pipeline, **options)
+        converted = ct.convert(model, pass_pipeline=pipeline, **options)
     return Conversion(converted, ops.pads, _hazards(model, converted, ops.pads))
 
 
-def functional(model: Any) -> Any:
-    """An export in the dialect that coremltools takes. Anything else is returned as it is.
-
-    An export that was read from a file loses its guards on the way, so keep the original too.
-    """
-    if isinstance(model, torch.export.ExportedProgram) and model.dialect == "TRAINING":
-        return model.run_decompositions({})
-    return model
+def functional(program: Any) -> Any:
+    """An export in the dialect that coremltools takes."""
+    return program.run_decompositions({}) if program.dialect == "TRAINING" else program
 
 
 def _hazards(source: Any, converted: Any, pads: list[LoweredPad]) -> list[Finding]:
@@ -62,8 +71,6 @@ def _hazards(source: Any, converted: Any, pads: list[LoweredPad]) -> list[Findin
         found += hazards.overflowing_fills(source)
     if isinstance(source, torch.jit.ScriptModule):
         found += hazards.frozen_roundings(source, pads)
-    elif isinstance(source, torch.export.ExportedProgram) and is_model:
-        found += hazards.broken_guards(source, accepted_shapes(converted.get_spec()) or [])
     return found
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import coremltools as ct
 import numpy as np
 
 from anypad.coreml.builder import numpy_type
@@ -12,6 +13,16 @@ from anypad.coreml.passes import pad_spec
 from anypad.coreml.target import native
 from anypad.lowering.report import Status
 from anypad.lowering.target import Site
+from anypad.verify.compare import share_for
+
+BASIS = (
+    f"the final MIL program, evaluated with coremltools {ct.__version__}; "
+    "Apple's runtime was not run"
+)
+_COPIES = {
+    *("const", "identity", "cast", "pad", "slice_by_index", "concat", "reverse", "tile", "fill"),
+    *("gather", "reshape", "transpose", "squeeze", "expand_dims", "select", "split", "stack"),
+}
 
 
 class NoResult(Exception):
@@ -32,6 +43,17 @@ def uses_fp16(program: Any) -> bool:
         for op in main_function(program).operations
         for var in op.outputs
     )
+
+
+def share_of(program: Any) -> float:
+    """How far its outputs may differ from torch's."""
+    operations = main_function(program).operations
+    moves = all(op.op_type in _COPIES or not any(map(_is_float, op.outputs)) for op in operations)
+    return share_for(moves, uses_fp16(program))
+
+
+def _is_float(var: Var) -> bool:
+    return not types.is_list(var.sym_type) and bool(types.is_float(var.dtype))
 
 
 def evaluate(program: Any, inputs: Sequence[Array]) -> list[Array]:
@@ -84,7 +106,8 @@ def _values(op: Op, given: dict[str, Any], function: Any) -> list[Any]:
         value = op.materialized_val_inference()
         return list(value) if isinstance(value, tuple) else [value]
     if op.op_type in KERNELS:
-        return [KERNELS[op.op_type](**given)]
+        made = KERNELS[op.op_type](**given)
+        return made if isinstance(made, list) else [made]
     with Function({}, opset_version=function.opset_version):
         made = getattr(mb, op.op_type)(**given)
     return [var.val for var in (made if isinstance(made, list | tuple) else [made])]

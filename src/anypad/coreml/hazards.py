@@ -9,11 +9,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import sympy
 import torch
 
 from anypad.core import symbols
-from anypad.coreml.shapes import Accepted, in_words, largest, rising
+from anypad.coreml.lengths import INT32_MAX
+from anypad.coreml.shapes import in_words
+from anypad.coreml.sizes import declared_ends
 from anypad.coreml.torch_ops import LoweredPad
+from anypad.export import hooks
+from anypad.export.programs import Captured, input_nodes, read_program
+from anypad.export.proofs import Point
 from anypad.export.sources import is_users, user_frames, user_line
 from anypad.lowering.report import Finding, Status
 
@@ -21,9 +27,7 @@ UNFREEZE = (
     "compute the widths with // and % and no branch, or call anypad.pad_to or anypad.pad_same"
 )
 SMALLER_FILL = "use -inf, a fill within 65504, or compute_precision=FLOAT32"
-GUARD_FAILED = "Guard failed: "
 _FILL_POSITIONS = {"aten::pad": 3, "aten::constant_pad_nd": 2}
-_GUARD_SAMPLES = 1024
 
 
 def overflowing_fills(captured: Any) -> Iterator[Finding]:
@@ -41,22 +45,40 @@ def overflowing_fills(captured: Any) -> Iterator[Finding]:
             )
 
 
-def broken_guards(program: Any, accepted: list[Accepted]) -> Iterator[Finding]:
+def read_export(program: Any, inputs: Any) -> tuple[Captured, list[Point]]:
+    """With the sizes that coremltools' `inputs` declare, and each point if they are enumerated."""
+    ends: dict[Any, list[tuple[int, int]]] = {}
+    listed = False
+    for node, entry in zip(input_nodes(program), hooks.pytree.tree_leaves(inputs), strict=False):
+        shape = getattr(entry, "shape", None)
+        listed |= hasattr(shape, "shapes")
+        lengths = getattr(node.meta.get("val"), "shape", ())
+        for length, options in zip(lengths, declared_ends(shape), strict=False):
+            if (symbol := hooks.expr_of(length)).is_Symbol:
+                ends.setdefault(symbol, options)
+    hulls = {s: (min(each)[0], max(high for _, high in each)) for s, each in ends.items()}
+    ranges = {s: (low, high if high < INT32_MAX else None) for s, (low, high) in hulls.items()}
+    rows = zip(*ends.values(), strict=False) if listed else ()
+    points = [{s: low for s, (low, _) in zip(ends, row, strict=True)} for row in rows]
+    return read_program(program, ranges=ranges), points
+
+
+def broken_guards(captured: Captured, enumerated: list[Point]) -> Iterator[Finding]:
     """What an export assumed of its sizes, and Core ML will not check."""
-    # torch makes this submodule only if the program still has its example inputs.
-    if (guards := getattr(program.module(), "_guards_fn", None)) is None:
-        return
-    for shapes in [*itertools.islice(rising(accepted), _GUARD_SAMPLES), *largest(accepted)]:
-        try:
-            guards(*(torch.empty(shape, device="meta") for shape in shapes))
-        except (AssertionError, IndexError) as error:
-            if str(error).startswith(GUARD_FAILED):
-                yield guard_finding(error, in_words(shapes))
-                return
+    sizes = captured.sizes
+    lows = {symbol: span.low for symbol, span in sizes.domain.spans.items()}
+    for doubt in captured.guards.doubts():
+        failing = [p for p in enumerated if doubt.condition.subs(p) != sympy.true]
+        for point in failing[:1] if enumerated else filter(None, [doubt.breaks_at]):
+            values = (node.meta.get("val") for node in input_nodes(captured.program))
+            shapes = [x.shape for x in values if torch.is_tensor(x)]
+            found = [tuple(sizes.read(n).subs(lows | point) for n in shape) for shape in shapes]
+            yield guard_finding(sizes.words(doubt.condition), in_words(tuple(found)))
+        if not enumerated and not doubt.breaks_at:
+            yield Finding(where="the export", form="", status=Status.UNKNOWN, reason=doubt.words)
 
 
-def guard_finding(error: Exception, shapes: str) -> Finding:
-    condition = str(error).removeprefix(GUARD_FAILED)
+def guard_finding(condition: str, shapes: str) -> Finding:
     return Finding(
         where="the export",
         form="a size that capture froze",

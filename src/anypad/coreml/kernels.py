@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch.nn import functional
 
 Array: TypeAlias = NDArray[Any]
+_ACTIVATIONS: dict[str, Any] = {"tanh": np.tanh, "sigmoid": lambda x: (1 + np.tanh(x / 2)) / 2}
 
 
 def _tensor(array: Array | None) -> Any:
@@ -97,6 +98,24 @@ def _upsample(x: Array, mode: str, **given: Any) -> Any:
     return y.reshape(*x.shape[:-2], *size)
 
 
+def _lstm(x: Array, direction: str, output_sequence: bool, **given: Any) -> list[Array]:
+    """The gates are stacked as input, forget, output and cell."""
+    gate, cell, out = (_ACTIVATIONS[given[f"{k}activation"]] for k in ("recurrent_", "cell_", ""))
+    if {"peephole", "clip"} & given.keys():
+        raise NotImplementedError("with a peephole or a clip")
+    ways = {"forward": {"": 1}, "reverse": {"": -1}}.get(direction, {"": 1, "_back": -1})
+    starts = (np.split(given[f"initial_{state}"], len(ways), 1) for state in "hc")
+    results = []
+    for (way, step), h, c in zip(ways.items(), *starts, strict=True):
+        states = []
+        for row in x[::step] @ given[f"weight_ih{way}"].T + given.get(f"bias{way}", 0):
+            i, f, o, z = np.split(row + h @ given[f"weight_hh{way}"].T, 4, 1)
+            c = gate(f) * c + gate(i) * cell(z)
+            states.append(h := gate(o) * out(c))
+        results.append((np.stack(states[::step] if output_sequence else [h]), h, c))
+    return [np.concatenate(parts, -1) for parts in zip(*results, strict=True)]
+
+
 def _scatter(data: Array, indices: Array, updates: Array, axis: int, mode: str, **_: Any) -> Array:
     if mode != "update":
         raise NotImplementedError(f"in mode '{mode}'")
@@ -124,6 +143,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "upsample_bilinear": partial(_upsample, mode="bilinear"),
     "pixel_shuffle": lambda x, upscale_factor: torch.pixel_shuffle(_tensor(x), int(upscale_factor)),
     "silu": lambda x: functional.silu(_tensor(x)),
+    "lstm": _lstm,
     "scatter": _scatter,
     # coremltools' own ignore `interleave`, and give up on a long range.
     "concat": _concat,

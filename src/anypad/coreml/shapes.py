@@ -57,6 +57,10 @@ def accepted_shapes(spec: Any) -> list[Accepted] | None:
     return found
 
 
+def takes(accepted: list[Accepted], shapes: Shapes) -> bool:
+    return len(shapes) == len(accepted) and all(map(Accepted.holds, accepted, shapes))
+
+
 def shapes_at(accepted: list[Accepted], step: int, stagger: int = 0) -> Shapes:
     return tuple(each.at(step, stagger) for each in accepted)
 

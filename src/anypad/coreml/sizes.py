@@ -200,12 +200,17 @@ def _exact(number: float) -> Size | None:
     return int(exact) if exact.denominator == 1 else exact
 
 
-def _declared_ranges(shape: Any) -> Iterator[tuple[str, tuple[int, int]]]:
+def declared_ends(shape: Any) -> list[list[tuple[int, int]]]:
+    """For each axis of one of coremltools' shapes, its least and most in each option."""
     options = shape.shapes if isinstance(shape, ct.EnumeratedShapes) else [shape]
-    for axis, dim in enumerate(getattr(shape, "symbolic_shape", ())):
+    rank = len(getattr(shape, "symbolic_shape", ()))
+    return [[_ends(option.shape[axis]) for option in options] for axis in range(rank)]
+
+
+def _declared_ranges(shape: Any) -> Iterator[tuple[str, tuple[int, int]]]:
+    for dim, ends in zip(getattr(shape, "symbolic_shape", ()), declared_ends(shape), strict=True):
         if not is_static(dim):
-            lows, highs = zip(*(_ends(option.shape[axis]) for option in options), strict=True)
-            yield str(dim), (min(lows), max(highs))
+            yield str(dim), (min(ends)[0], max(high for _, high in ends))
 
 
 def _ends(dim: Any) -> tuple[int, int]:

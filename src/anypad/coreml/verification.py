@@ -11,17 +11,20 @@ import coremltools as ct
 import numpy as np
 import torch
 from torch.jit._trace import TracedModule
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from anypad.core.errors import PadError, brief
 from anypad.coreml import hazards, hooks, shapes
-from anypad.coreml.comparison import difference, overflowed, tolerance_of
-from anypad.coreml.evaluate import NoResult, evaluate, main_function, uses_fp16
+from anypad.coreml.evaluate import BASIS, NoResult, evaluate, main_function, share_of, uses_fp16
 from anypad.coreml.kernels import Array
 from anypad.coreml.samples import made_up, periods_of
 from anypad.coreml.shapes import Accepted, Shapes
+from anypad.export.hooks import pytree
 from anypad.lowering.report import Finding, Report, Status
+from anypad.verify.compare import ROUNDED, difference, retyped
+from anypad.verify.inputs import as_array
+from anypad.verify.module import outputs_of
 
+_GUARD_FAILED = "Guard failed: "
 _MOST_ELEMENTS = 2**24
 _MOST_STEPS = 512
 _MOST_REFUSALS = 4096
@@ -75,7 +78,7 @@ class _Check:
     def __init__(self, mlmodel: Any, module: Callable[..., Any], accepted: list[Accepted]) -> None:
         self.mlmodel, self.module, self.accepted = mlmodel, module, accepted
         self.program = hooks.program_of(mlmodel)
-        self.tolerance, self.fp16 = tolerance_of(self.program), uses_fp16(self.program)
+        self.tolerance, self.fp16 = share_of(self.program), uses_fp16(self.program)
         description = mlmodel.get_spec().description
         self.input_names = [feature.name for feature in description.input]
         self.output_names = [feature.name for feature in description.output]
@@ -112,9 +115,9 @@ class _Check:
                 return
 
     def given(self, arguments: tuple[Any, ...]) -> None:
-        arguments = tree_map_only(np.ndarray, torch.tensor, arguments)
+        arguments = pytree.tree_map_only(np.ndarray, torch.tensor, arguments)
         sizes = tuple(tuple(leaf.shape) or (1,) for leaf in _tensors(arguments))
-        if len(sizes) != len(self.accepted) or not all(map(Accepted.holds, self.accepted, sizes)):
+        if not shapes.takes(self.accepted, sizes):
             raise PadError(
                 f"the model does not take {shapes.in_words(sizes) or 'no tensors'}; give one "
                 f"tensor an input, such as {shapes.in_words(shapes.shapes_at(self.accepted, 0))}"
@@ -139,7 +142,7 @@ class _Check:
             ends = [
                 shapes.in_words(pick(self.compared, key=shapes.elements)) for pick in (min, max)
             ]
-            how = f"within {self.tolerance:g}" if self.tolerance else "exactly"
+            how = f"within {self.tolerance:g}" if self.tolerance > ROUNDED else "exactly"
             form = f"{len(self.compared)} inputs, from {ends[0]} to {ends[1]}"
             findings = [
                 Finding(where=name, form=form, status=Status.RUNS, reason=f"matches torch {how}")
@@ -170,21 +173,19 @@ class _Check:
 
     def _compare(self, arguments: tuple[Any, ...], sizes: Shapes) -> bool:
         """Whether the eager module gave something to compare with."""
-        try:
-            with torch.no_grad():
-                wanted = _arrays(self.module(*tree_map_only(torch.Tensor, torch.clone, arguments)))
-        except Exception as error:  # the user's code
-            if self.heeds_guards and str(error).startswith(hazards.GUARD_FAILED):
-                self.findings.append(hazards.guard_finding(error, shapes.in_words(sizes)))
-                raise _Failed from None
-            self.refused[sizes] = " ".join(str(error).split())
-            return False
-        if any(w.size and w.dtype.kind == "f" and np.isnan(w).all() for w in wanted):
-            self.refused[sizes] = "an output is all NaN"
+        wanted = outputs_of(
+            self.module, pytree.tree_map_only(torch.Tensor, torch.clone, arguments), {}
+        )
+        if isinstance(wanted, str):
+            if self.heeds_guards and wanted.startswith(_GUARD_FAILED):
+                condition = wanted.removeprefix(_GUARD_FAILED)
+                self.findings.append(hazards.guard_finding(condition, shapes.in_words(sizes)))
+                raise _Failed
+            self.refused[sizes] = wanted
             return False
         self.refused.pop(sizes, None)
         try:
-            got = self._outputs(_arrays(arguments))
+            got = self._outputs([*map(as_array, _tensors(arguments))])
         except NoResult as error:
             self._add(error.status, sizes, str(error))
             raise _Failed from None
@@ -192,9 +193,9 @@ class _Check:
             self._add(Status.WRONG, sizes, f"{len(got)} outputs, where torch gives {len(wanted)}")
             raise _Failed
         differences = [
-            self._explained(name, sizes, words, arguments, overflowed(have, want))
+            self._explained(name, sizes, f"it {words}", arguments, _overflowed(have, want))
             for name, have, want in zip(self.output_names, got, wanted, strict=True)
-            if (words := difference(have, want, self.tolerance, self.fp16))
+            if (words := difference(retyped(have, want), want, self.tolerance))
         ]
         self.findings += differences
         if differences:
@@ -235,17 +236,15 @@ class _Check:
 def _basis() -> str:
     if sys.platform == "darwin":
         return f"predictions of Core ML, through coremltools {ct.__version__}"
-    return (
-        f"the final MIL program, evaluated with coremltools {ct.__version__}; "
-        "Apple's runtime was not run"
-    )
+    return BASIS
 
 
 def _tensors(tree: Any) -> list[torch.Tensor]:
-    leaves = [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor | int | float)]
+    leaves = [
+        leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor | int | float)
+    ]
     return [torch.as_tensor(leaf) for leaf in leaves]
 
 
-def _arrays(tree: Any) -> list[Array]:
-    tensors = [t.float() if t.dtype is torch.bfloat16 else t for t in _tensors(tree)]
-    return [tensor.numpy(force=True) for tensor in tensors]
+def _overflowed(got: Array, want: Array) -> bool:
+    return got.shape == want.shape and bool((np.isinf(got) & np.isfinite(want)).any())

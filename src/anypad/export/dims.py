@@ -5,7 +5,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import sympy
@@ -56,6 +56,10 @@ class Axis:
         """Whether the user left it to the model which sizes it takes."""
         return not self.root and self.low is None and self.high is None
 
+    def allows(self, length: int) -> bool:
+        inside = (self.low or 0) <= length and (self.high is None or length <= self.high)
+        return inside and not (length - self.offset) % self.scale
+
 
 def plain_dims(module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> Any:
     """`dynamic_shapes` as a tree of `Dim`s, none of which makes a guard an error."""
@@ -73,8 +77,7 @@ def plain_dims(module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: 
     plain_tree = pytree.tree_map(plain, dynamic_shapes)
     hooks.check_dims(module, args, kwargs, plain_tree)
     for axis in declared_axes(module, args, kwargs, plain_tree):
-        low, high = axis.low or 0, math.inf if axis.high is None else axis.high
-        if not low <= axis.length <= high or (axis.length - axis.offset) % axis.scale:
+        if not axis.allows(axis.length):
             raise PadError(
                 f"{axis.name} is {axis.length} in the example, which its Dim does not allow; "
                 "give an example within the declared sizes"
@@ -105,6 +108,26 @@ def _axes(name: str, value: Any, entry: Any) -> Iterator[Axis]:
             yield Axis(label, length, low, high, root.__name__, one - offset, offset)
         elif isinstance(dim, hooks.Hint) and dim.type != Dim.STATIC.type:
             yield Axis(place, length, dim.min or None, dim.max)
+
+
+def computed(expr: Expr, part: Callable[[Expr], Any], call: Callable[..., Any]) -> Any:
+    """An integer expression, as a `call` of its operator on each `part`."""
+    if expr.is_Integer:
+        return int(expr)
+    if expr in (sympy.true, sympy.false):
+        return bool(expr)
+    if not expr.args:
+        raise Untabulated
+    name, parts = type(expr).__name__, [part(each) for each in expr.args]
+    if expr.is_Relational:
+        return call(getattr(operator, _RELATIONS[expr.rel_op]), *parts)
+    if expr.func is sympy.Not:
+        return call(torch.sym_not, *parts)
+    if expr.is_Pow and type(parts[1]) is int and parts[1] > 0:
+        name, parts = "Mul", [parts[0]] * parts[1]
+    if name not in _OPERATIONS:
+        raise Untabulated
+    return reduce(partial(call, _OPERATIONS[name]), parts)
 
 
 class _Python(sympy.printing.StrPrinter):  # type: ignore[misc]
@@ -143,6 +166,8 @@ class Sizes:
             if (symbol := hooks.expr_of(axis.length)).is_Symbol and symbol not in spans:
                 low = axis.low or max(axis.offset, axis.offset % axis.scale or axis.scale)
                 example = hooks.example_of(axis.length) or low
+                if not axis.allows(example):  # a saved program, with other sizes declared
+                    example = low + (axis.offset - low) % axis.scale
                 spans[symbol] = Span(min(low, example), axis.high or math.inf, example)
                 self.axis_of[symbol] = axis
         self.domain = Domain(spans)
@@ -172,26 +197,13 @@ class Sizes:
     def number(self, expr: Expr) -> Any:
         """A value that computes the expression in the graph. Raises Untabulated if none can."""
         if expr not in self._numbers:
-            self._numbers[expr] = self._computed(expr)
+            self._numbers[expr] = computed(expr, self.number, operator.call)
         return self._numbers[expr]
 
-    def _computed(self, expr: Expr) -> Any:
-        if expr.is_Integer:
-            return int(expr)
-        if expr in (sympy.true, sympy.false):
-            return bool(expr)
-        if not expr.args:
-            raise Untabulated
-        parts = [self.number(part) for part in expr.args]
-        if expr.is_Relational:
-            return getattr(operator, _RELATIONS[expr.rel_op])(*parts)
-        if expr.func is sympy.Not:
-            return torch.sym_not(*parts)  # type: ignore[no-untyped-call]
-        if expr.is_Pow and type(parts[1]) is int and parts[1] > 0:
-            return reduce(operator.mul, [parts[0]] * parts[1])
-        if (name := type(expr).__name__) not in _OPERATIONS:
-            raise Untabulated
-        return reduce(_OPERATIONS[name], parts)
+    def symbols_for(self, length: Any) -> list[Expr]:
+        """The declared symbols that stand for just this length."""
+        expr = hooks.expr_of(length)
+        return [s for s, axis in self.axis_of.items() if hooks.expr_of(axis.length) == expr]
 
     def words(self, expr: Expr) -> str:
         """As Python, in the user's names."""
@@ -203,6 +215,16 @@ class Sizes:
         """The value of its symbol at which an input's length, a straight line in it, is this."""
         at_0, far = (int(expr.subs(*expr.free_symbols, n)) for n in (0, _FAR))
         return round((length - at_0) * _FAR / (far - at_0))
+
+    def ends(self, length: Expr) -> tuple[int, float]:
+        """The least and the most of an input's length, which rises with its one symbol."""
+        if not length.free_symbols:
+            return int(length), int(length)
+        (symbol,) = length.free_symbols
+        span = self.domain.spans[symbol]
+        first = self.domain.witness(sympy.Ge(symbol, 0, evaluate=False)) or {symbol: span.low}
+        high = span.high if span.high == math.inf else int(length.subs(symbol, span.high))
+        return int(length.subs(first)), high
 
     def ranges(self) -> Iterator[str]:
         for symbol, axis in self.axis_of.items():

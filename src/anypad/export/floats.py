@@ -8,10 +8,12 @@ from fractions import Fraction
 from functools import reduce
 from typing import Any
 
+import numpy as np
 import sympy
 
 from anypad.core.reals import NotUnderstood, Real
 from anypad.core.symbols import denominator, terms, unknown
+from anypad.export import tables
 from anypad.export.forms import extreme, select
 from anypad.export.hooks import Expr, FloorDiv, Max, Min, Mod
 from anypad.export.proofs import Domain
@@ -26,6 +28,7 @@ _OPERATIONS = {
     "ToFloat": None,
 }
 _FINEST_GUESS = 10_000
+_MOST_JUMPS = 32
 
 
 class Integral:
@@ -42,6 +45,26 @@ class Integral:
             with contextlib.suppress(NotUnderstood, Untabulated):
                 self._done[expr] = self._rewritten(whole)
         return self._done[expr]
+
+    def patched(self, expr: Expr) -> Expr:
+        """Also a rounding that is a quotient at all but a few sizes: `ceil(n / 100 * 100)`."""
+        parts = tuple(map(self.patched, expr.args))
+        whole = expr if parts == expr.args else expr.func(*parts)
+        if type(expr).__name__ not in _ROUNDINGS or len(expr.free_symbols) != 1:
+            return whole
+        (symbol,) = expr.free_symbols
+        span = self._domain.spans.get(symbol)
+        if span is None or (count := span.high - span.low + 1) > tables.MOST_SIZES:
+            return whole
+        with contextlib.suppress(NotUnderstood, Untabulated):
+            guess, sizes = self._of_float(whole, guess=True), np.arange(span.low, span.high + 1)
+            errors = tables.table(expr, sizes) - tables.table(guess, sizes)
+            jumps = np.diff(errors, prepend=0)
+            if np.count_nonzero(jumps) <= _MOST_JUMPS:
+                # Each quotient is 0 below its size, and 1 from there on.
+                pairs = zip(sizes[jumps != 0].tolist(), jumps[jumps != 0].tolist(), strict=True)
+                return guess + sum(by * FloorDiv(symbol - at + count, count) for at, by in pairs)
+        return whole
 
     def is_exact(self, rounding: Expr) -> bool:
         """Whether a float of any precision that holds its integers gives the same."""

@@ -3,6 +3,7 @@
 import contextlib
 import linecache
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import FrameType
@@ -12,6 +13,7 @@ import sympy
 import torch
 from torch.overrides import TorchFunctionMode
 
+from anypad.core.errors import PadWarning
 from anypad.export import hooks, sources
 from anypad.export.dims import Axis, Sizes
 from anypad.export.forms import flattened
@@ -36,6 +38,8 @@ class Assumption:
     """Whether the module itself fails where the condition does."""
     why: str = ""
     """Why it could not be avoided."""
+    exported: bool = False
+    """Whether it was read from a program that torch captured."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class Doubt:
     words: str
     breaks_at: Point | None
     """None if it could be neither proved nor refuted."""
+    condition: Expr = sympy.false
 
 
 class Guards:
@@ -145,8 +150,13 @@ class Guards:
         for assumption, (point, limit) in self._kept.items():
             if not limit:
                 words = self._in_words(assumption, point)
-                found.append(Doubt(assumption.source, words, point))
+                found.append(Doubt(assumption.source, words, point, assumption.condition))
         return found
+
+    def announce(self, stacklevel: int) -> None:
+        for doubt in self.doubts():
+            words = ": ".join(filter(None, (doubt.source, doubt.words)))
+            warnings.warn(words, PadWarning, stacklevel + 1)
 
     def limits(self) -> list[Expr]:
         """What the module itself needs of the sizes that the user left open."""
@@ -154,6 +164,7 @@ class Guards:
 
     def _in_words(self, assumption: Assumption, point: Point | None) -> str:
         who = "the module needs" if assumption.required else "the capture assumed"
+        who = "the export holds only if" if assumption.exported else who
         start = f"{who} {self.sizes.words(assumption.condition)}"
         why = f" ({assumption.why})" * bool(assumption.why)
         if point is None:

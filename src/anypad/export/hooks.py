@@ -4,7 +4,8 @@ import contextlib
 import copy
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -13,6 +14,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import _patches
 from torch.export import dynamic_shapes as _dims
+from torch.export import graph_signature as signatures
 from torch.fx.experimental import _config, symbolic_shapes
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
@@ -87,6 +89,34 @@ def with_own_graph(program: torch.export.ExportedProgram) -> torch.export.Export
     twin = copy.copy(program)
     twin._graph_module = copy.deepcopy(program.graph_module)
     return twin
+
+
+def with_outputs(
+    program: torch.export.ExportedProgram, nodes: Sequence[torch.fx.Node]
+) -> torch.export.ExportedProgram:
+    """A copy that returns the tensors of these nodes, in the place of its own results."""
+    twin, signature = with_own_graph(program), program.graph_signature
+    output, named = twin.graph.output_node(), {node.name: node for node in twin.graph.nodes}
+    user = signatures.OutputKind.USER_OUTPUT
+    pairs = zip(output.args[0], signature.output_specs, strict=True)
+    kept = [(node, spec) for node, spec in pairs if spec.kind is not user]
+    for node in nodes:
+        spec = signatures.OutputSpec(user, signatures.TensorArgument(node.name), None)
+        kept.append((named[node.name], spec))
+    output.args = (tuple(node for node, _ in kept),)
+    twin.graph_module.recompile()
+    twin._graph_signature = replace(signature, output_specs=[spec for _, spec in kept])
+    call, *others = program.module_call_graph
+    assert call.signature is not None
+    flat = replace(call.signature, out_spec=pytree.tree_structure((0,) * len(nodes)))
+    twin._module_call_graph = [replace(call, signature=flat), *others]
+    return twin
+
+
+def faking(graph: torch.fx.Graph) -> Any:
+    """A context in which operators give the kind of value that this graph's nodes record."""
+    values = (node.meta.get("val") for node in graph.nodes)
+    return next(value.fake_mode for value in values if isinstance(value, FakeTensor))
 
 
 def hooks_of(module: torch.nn.Module) -> list[dict[int, Any]]:

@@ -116,5 +116,3 @@ class Operators(TorchFunctionMode):
             return None
         self._session.change()
         return {x.ndim - 1 - i // 2: (pad[i], pad[i + 1]) for i in range(0, len(pad), 2)}
-
-

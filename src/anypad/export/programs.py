@@ -3,10 +3,10 @@
 import ast
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 import sympy
 import torch
@@ -20,6 +20,8 @@ from anypad.export.hooks import Expr, pytree
 from anypad.export.session import Merged
 
 _aten = torch.ops.aten
+Ranges: TypeAlias = Mapping[Expr, tuple[int, int | None] | tuple[int, int | None, int]]
+"""For some of a program's symbols: the low end, the high end, and perhaps a multiple."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,9 @@ def input_nodes(program: ExportedProgram) -> list[fx.Node]:
     return [node for node, spec in pairs if spec.kind.name == "USER_INPUT"]
 
 
-def read_program(program: ExportedProgram, dynamic_shapes: Any) -> Captured:
+def read_program(
+    program: ExportedProgram, dynamic_shapes: Any = None, ranges: Ranges | None = None
+) -> Captured:
     """For a program that was captured elsewhere: its guards are all that it shows."""
     values = [node.meta.get("val") for node in input_nodes(program)]
     args, kwargs = pytree.tree_unflatten(values, program.call_spec.in_spec)
@@ -57,11 +61,12 @@ def read_program(program: ExportedProgram, dynamic_shapes: Any) -> Captured:
     inputs = hooks.named_inputs(module, args, kwargs)
     own = list(_axes(program, inputs))
     axes = declared_axes(module, args, kwargs, dynamic_shapes) if dynamic_shapes else own
+    axes = [_within(axis, ranges or {}) for axis in axes]
     guards = Guards(Sizes(axes), general=False)
     read = guards.sizes.read
-    ranges = [read(a.length) >= a.low for a in own if a.low]
-    ranges += [read(a.length) <= a.high for a in own if a.high is not None]
-    found = [Assumption(condition, "") for condition in ranges]
+    ends = [read(a.length) >= a.low for a in own if a.low]
+    ends += [read(a.length) <= a.high for a in own if a.high is not None]
+    found = [Assumption(condition, "") for condition in ends]
     found += [Assumption(read(c), "", not dynamic_shapes) for c in _conditions(program, inputs)]
     for node in program.graph.find_nodes(op="call_function", target=_aten._assert_scalar.default):
         if isinstance(asserted := node.args[0], fx.Node):
@@ -69,8 +74,15 @@ def read_program(program: ExportedProgram, dynamic_shapes: Any) -> Captured:
             found.append(Assumption(read(asserted.meta["val"]), line))
     for assumption in found:
         if guards.sizes.knows(assumption.condition):
-            guards.keep(assumption, tell_torch=False)
+            guards.keep(replace(assumption, exported=True), tell_torch=False)
     return Captured(program, guards)
+
+
+def _within(axis: Axis, ranges: Ranges) -> Axis:
+    if (sizes := ranges.get(hooks.expr_of(axis.length))) is None:
+        return axis
+    low, high, multiple = (*sizes, 1)[:3]
+    return replace(axis, low=low, high=high, scale=multiple or 1)
 
 
 def _axes(program: ExportedProgram, inputs: dict[str, Any]) -> Iterator[Axis]:
@@ -150,6 +162,42 @@ def graphs_of(program: ExportedProgram) -> list[Any]:
 
 def nodes_of(program: ExportedProgram) -> list[fx.Node]:
     return [node for graph in graphs_of(program) for node in graph.nodes]
+
+
+def results_of(program: ExportedProgram) -> list[fx.Node]:
+    """The operators that give a tensor which no later one overwrites."""
+
+    def overwrites(user: Any, node: fx.Node) -> bool:
+        schema = getattr(user.target, "_schema", None)
+        return bool(schema and schema.is_mutable and user.args[0] is node)
+
+    return [
+        node
+        for node in program.graph.nodes
+        if node.op == "call_function"
+        and torch.is_tensor(node.meta.get("val"))
+        and not any(overwrites(user, node) for user in node.users)
+    ]
+
+
+def as_function(program: ExportedProgram, leaves: Sequence[Any]) -> torch.nn.Module:
+    """From its tensors alone to a flat tuple, with no checks: what a tracer can take."""
+    module, spec = program.module(check_guards=False), program.call_spec.in_spec
+    for node in list(module.graph.nodes):
+        if getattr(node.target, "__name__", "").startswith(("_assert", "sym_constrain")):
+            module.graph.erase_node(node)
+    module.recompile()
+
+    class Flat(torch.nn.Module):
+        def forward(self, *tensors: torch.Tensor) -> Any:
+            given = iter(tensors)
+            flat = [next(given) if torch.is_tensor(x) else x for x in leaves]
+            args, kwargs = pytree.tree_unflatten(flat, spec)
+            return tuple(y for y in pytree.tree_leaves(module(*args, **kwargs)) if y is not None)
+
+    (flat := Flat()).add_module("model", module)
+    flat.training = False
+    return flat
 
 
 def remove_unused_sizes(program: ExportedProgram) -> None:

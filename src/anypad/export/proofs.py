@@ -48,6 +48,11 @@ class Domain:
         self.given.append(condition)
         self._answers = {key: answer for key, answer in self._answers.items() if answer is False}
 
+    def allows(self, point: Point) -> bool:
+        """Whether the conditions on these symbols hold there."""
+        numbers = {symbol: sympy.Integer(size) for symbol, size in point.items()}
+        return all(g.xreplace(numbers) for g in self.given if g.free_symbols <= point.keys())
+
     def proves(self, condition: Expr, where: Expr = sympy.true) -> bool:
         return self.possible(sympy.And(where, sympy.Not(condition))) is False
 

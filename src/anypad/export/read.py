@@ -66,8 +66,13 @@ def whole_pad(node: Any) -> TorchPad:
     return TorchPad(node.name, data, mode, axes, lambda _, *pair: pair, given.get("value"))
 
 
-def decomposed_pads(graph: fx.Graph) -> dict[fx.Node, TorchPad | None]:
-    """For each pad's last node, the pad. For its other nodes, None."""
+def pads_of(graph: fx.Graph) -> dict[fx.Node, TorchPad | None]:
+    """For each pad's last node, the pad, however torch wrote it. For its other nodes, None."""
+    whole = {node: whole_pad(node) for node in graph.nodes if node.target in PADS}
+    return _decomposed_pads(graph) | whole
+
+
+def _decomposed_pads(graph: fx.Graph) -> dict[fx.Node, TorchPad | None]:
     groups = defaultdict(list)
     for node in graph.nodes:
         if torch.is_tensor(node.meta.get("val")) and (origin := _origin(node)):

@@ -4,6 +4,9 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any
 
+BRANCH, CAPTURE = "a branch on sizes", "the capture"
+"""Where a finding is, if it is about a merge or an assumption of the capture."""
+
 
 class Status(StrEnum):
     RUNS = "runs"

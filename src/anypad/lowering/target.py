@@ -59,6 +59,15 @@ class Target:
     lacks: frozenset[Operator] = frozenset()
 
 
+def need(site: Site, low: Size, high: Size, status: Status, effect: str, cause: str) -> Verdict:
+    """The verdict on a target that needs `low <= high`: certain, or with its condition."""
+    if site.sizes.proves(low, high):
+        return RUNS
+    if site.sizes.proves(high + 1, low):
+        return Verdict(status, f"{effect}: {cause}")
+    return Verdict(Status.CONDITIONAL, f"{effect} if {cause}")
+
+
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     """The verdict that a user meets first: a target that refuses gives no wrong numbers."""
     return min(verdicts, key=lambda verdict: _WORST_FIRST.index(verdict.status), default=RUNS)

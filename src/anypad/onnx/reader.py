@@ -11,9 +11,10 @@ import onnx_ir as ir
 
 from anypad.core.arguments import parse_axes
 from anypad.core.errors import PadError, brief
-from anypad.core.sizes import Size, is_known
+from anypad.core.sizes import Given, Size, is_known
 from anypad.core.spec import AxisPad, Mode, PadSpec
 from anypad.core.symbols import SYMBOLS
+from anypad.lowering.choose import one_bounce
 from anypad.lowering.target import Site
 from anypad.onnx.analysis.facts import Fact
 from anypad.onnx.analysis.folding import INTEGER_TYPES
@@ -88,6 +89,23 @@ def read_pads(
         return Fact(pad.dtype, pad.site.spec.output_shape(pad.site.shape, SYMBOLS))
 
     return pads, Analysis(model, folder, ranges, read_pad)
+
+
+def within_torchs_limits(pad: PadNode) -> PadNode:
+    """With what a capture has proved of each pad that copies, and the file does not show.
+
+    torch reflects or wraps at most once, and `convert` splits off the crop of a reflect.
+    """
+    if (site := pad.site) is None or pad.mode == "constant":
+        return pad
+    margins = []
+    for each in site.spec.active:
+        length, widths = site.shape[each.axis], (each.before, each.after)
+        margins.append(length - 1)
+        if (limit := one_bounce(each, length)) is not None:
+            margins += [limit - width for width in widths]
+        margins += widths * (pad.mode != "wrap")
+    return replace(pad, site=replace(site, sizes=Given(site.sizes, tuple(margins))))
 
 
 def _read(facts: Analysis, node: ir.Node, where: str) -> PadNode:

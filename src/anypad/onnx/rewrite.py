@@ -20,12 +20,12 @@ from anypad.onnx.analysis.walk import is_pad
 from anypad.onnx.frozen import FROZEN, Signs
 from anypad.onnx.functions import Functions
 from anypad.onnx.plan import Plan, plan
-from anypad.onnx.reader import read_pads
+from anypad.onnx.reader import read_pads, within_torchs_limits
 from anypad.onnx.targets import profile_for
 from anypad.onnx.targets.profile import Profile
 from anypad.onnx.writing.edit import Editor
 
-__all__ = ["FROZEN", "Fixed", "check", "check_targets", "fix", "frozen_pads"]
+__all__ = ["FROZEN", "Fixed", "check", "check_targets", "fix", "frozen_pads", "mend"]
 
 _MOST_ROUNDS = 4
 _FULL_INPUTS = "Assumes that no dynamic axis of an input is empty. A range from 0 says otherwise."
@@ -72,10 +72,14 @@ def check(
 
 
 def check_targets(
-    model: files.Source, targets: Sequence[str], dims: Dims | None, accept: Accept = None
+    model: files.Source,
+    targets: Sequence[str],
+    dims: Dims | None,
+    accept: Accept = None,
+    captured: bool = False,
 ) -> list[Report]:
     profiles, names = [profile_for(target) for target in targets], parse_accept(accept)
-    reading = _Reading(files.load(model), dims)
+    reading = _Reading(files.load(model), dims, captured)
     return [reading.judge(profile, names, fixed=False)[1] for profile in profiles]
 
 
@@ -93,8 +97,15 @@ def fix(
 
     With `dims`, the copy is right only at sizes within them.
     """
-    profile, names, loaded = profile_for(target), parse_accept(accept), files.load(model)
-    reading = _Reading(loaded, dims)
+    return mend(files.load(model), target, dims, accept, captured=False)
+
+
+def mend(
+    loaded: files.Loaded, target: str, dims: Dims | None, accept: Accept, captured: bool
+) -> Fixed:
+    """`captured` is for a model straight from `convert`, whose widths are within torch's limits."""
+    profile, names = profile_for(target), parse_accept(accept)
+    reading = _Reading(loaded, dims, captured)
     plans, report = reading.judge(profile, names, fixed=True)
     if not any(each.fix for each in plans):
         (copy := onnx.ModelProto()).CopyFrom(loaded.proto)
@@ -106,7 +117,7 @@ def fix(
         rewritten = any(each.write and not each.widths_only for each in plans)
         if not rewritten or not any(map(is_pad, reading.model.graph.all_nodes())):
             break
-        reading = _Reading(loaded, dims)
+        reading = _Reading(loaded, dims, captured)
         plans = reading.plans(profile, Acceptance(names))
         if not any(each.fix for each in plans):
             break
@@ -116,7 +127,7 @@ def fix(
 class _Reading:
     """A model's pads, read from a private copy in which their functions are inlined."""
 
-    def __init__(self, loaded: files.Loaded, dims: Dims | None) -> None:
+    def __init__(self, loaded: files.Loaded, dims: Dims | None, captured: bool = False) -> None:
         try:
             self.model = sparse.to_ir(loaded.proto)
         except ir.serde.SerdeError as error:
@@ -133,6 +144,8 @@ class _Reading:
             with contextlib.suppress(PadError):  # Past a limit, those pads stay unknown.
                 functions.inline(everything=True)  # Their results may be what the pads lack.
             self.pads, self._facts = read_pads(self.model, loaded.folder, self._ranges)
+        if captured:
+            self.pads = [within_torchs_limits(pad) for pad in self.pads]
 
     @functools.cached_property
     def doubts(self) -> list[list[Verdict]]:

@@ -1,22 +1,54 @@
-"""What a target gives back: its model, and the means to save it and to run it."""
+"""What a target is given, and what it gives back: its model, with the means to save and run it."""
 
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from shutil import copy
+from typing import Any, NamedTuple, Self
 
+import torch
 from torch import fx
 from torch.export import ExportedProgram
 
-from anypad.core.errors import PadError
-from anypad.export.programs import nodes_of
+from anypad.core.errors import PadError, brief
+from anypad.export import hooks
+from anypad.export.programs import Captured, nodes_of
+from anypad.export.read import PADS
 from anypad.export.sources import user_line
 from anypad.lowering.report import Report
-from anypad.verify.inputs import Call
+from anypad.targets import Profile, saving
+from anypad.verify.compare import share_for
+from anypad.verify.inputs import Call, Examples
 from anypad.verify.worker import Failure, Worker
+
+TIME_LIMIT = 600
+_MOVES = {"cat", "flip", "clone", "index_select"}
+
+
+@dataclass(frozen=True)
+class Source:
+    profile: Profile
+    captured: Captured
+    examples: Examples
+    reference: torch.nn.Module
+    """What the result must match: the eager module, or the program if there is no other."""
+
+    def build(self, options: dict[str, Any]) -> "Built":
+        built: Built = self.profile.load().build(self, dict(options))
+        built.options = options
+        return built
+
+    def report(self, basis: str, findings: Sequence[Any] = (), *notes: str) -> Report:
+        return Report(target=self.profile.name, basis=basis, findings=(*findings,), notes=notes)
+
+    def refuse_options(self, options: dict[str, Any], known: Sequence[str]) -> None:
+        if unknown := [name for name in options if name not in known]:
+            takes = ", ".join(known)
+            raise TypeError(f"{self.profile.name} has no option {brief(unknown[0])}; use {takes}")
 
 
 class Culprit(NamedTuple):
@@ -31,15 +63,19 @@ class Culprit(NamedTuple):
 
 @dataclass
 class Built(ABC):
-    model: Any
+    source: Source
     report: Report
     """On its pads, and on what else the conversion could not prove."""
-    share: float
-    """How far its outputs may differ from the module's."""
+    options: dict[str, Any] | None = field(default=None, kw_only=True)
+    """Those that it was converted with. None if it was read from a file."""
 
     @abstractmethod
-    def save(self, path: str | os.PathLike[str]) -> list[Path]:
-        """Writes all or nothing, and returns the files."""
+    def model(self) -> Any:
+        """The target's own object."""
+
+    @abstractmethod
+    def write(self, path: Path) -> object:
+        """Into an empty folder."""
 
     @abstractmethod
     def runtime(self, worker: Worker) -> str | Failure:
@@ -47,11 +83,79 @@ class Built(ABC):
 
     @abstractmethod
     def run(self, worker: Worker, calls: Sequence[Call]) -> Iterator[list[Any] | Failure]:
-        """The outputs for each call. A failure to load is the only item."""
+        """The outputs for each call. A failure may be the last item."""
 
-    def culprit(self, worker: Worker, call: Call, failure: Failure | None) -> Culprit | None:
-        """The first operator that fails, or with no failure the first that is wrong."""
-        return None
+    def save(self, path: str | os.PathLike[str]) -> list[Path]:
+        """Writes all or nothing, and returns the files."""
+        saving.check_destination(self.source.profile, path)
+        return saving.save_whole(Path(path), self.write)
+
+    @property
+    def share(self) -> float:
+        """How far its outputs may differ from the module's."""
+        tensors = [n for n in nodes_of(self.source.captured.program) if _is_tensor(n)]
+        half = any(n.meta["val"].dtype in (torch.float16, torch.bfloat16) for n in tensors)
+        return share_for(moves_only=all(map(_only_moves, tensors)), half=half)
+
+    def comparable(self, got: Any, want: Any) -> Any:
+        """An output in the module's type and shape, for a target that lacks some."""
+        return got
+
+    def failing(self, worker: Worker, call: Call, failure: Failure) -> Culprit | None:
+        """The operator at which a run fails."""
+        return _named_in(f"{failure.message}\n{worker.last_words()}", self.source.captured.program)
+
+    def with_outputs(self, nodes: Sequence[fx.Node]) -> "Built":
+        """The same conversion again, with the values of these nodes as its results."""
+        captured = self.source.captured
+        captured = replace(captured, program=hooks.with_outputs(captured.program, nodes))
+        return replace(self.source, captured=captured).build(self.options or {})
+
+
+@dataclass
+class Saved(Built):
+    """A model that its runtime reads from a file."""
+
+    runtime_words: str
+    job: Callable[..., Iterator[list[Any]]]
+    """From a path, the calls and `arguments`, in the worker."""
+    writer: Callable[[Path], object]
+    opener: Callable[[], Any]
+    arguments: tuple[Any, ...] = ()
+    path: Path | None = field(default=None, kw_only=True)
+    """Of a model that was saved before."""
+
+    @classmethod
+    def at(
+        cls, path: Path, source: Source, report: Report, runtime: str, job: Any, *arguments: Any
+    ) -> Self:
+        path = path.absolute()
+        return cls(
+            source, report, runtime, job, partial(copy, path), path.read_bytes, arguments, path=path
+        )
+
+    def model(self) -> Any:
+        return self.opener()
+
+    def write(self, path: Path) -> object:
+        return self.writer(path)
+
+    def runtime(self, worker: Worker) -> str | Failure:
+        return self.runtime_words
+
+    def run(self, worker: Worker, calls: Sequence[Call]) -> Iterator[list[Any] | Failure]:
+        if (path := self.path) is None:
+            self.write(path := worker.new_folder() / f"model{self.source.profile.suffixes[0]}")
+        return worker.stream(self.job, path, calls, *self.arguments)
+
+
+def _is_tensor(node: fx.Node) -> bool:
+    return isinstance(node.meta.get("val"), torch.Tensor)
+
+
+def _only_moves(node: fx.Node) -> bool:
+    moves = node.target in PADS or Culprit.of(node).operator in _MOVES
+    return node.op != "call_function" or moves or getattr(node.target, "is_view", False)
 
 
 def refusal(who: str, error: BaseException, program: ExportedProgram) -> PadError:
@@ -59,14 +163,19 @@ def refusal(who: str, error: BaseException, program: ExportedProgram) -> PadErro
     chain = [error]
     while (cause := chain[-1].__cause__) is not None:
         chain.append(cause)
-    text = "\n".join(map(str, reversed(chain)))
     words = Failure.of(chain[-1], first_paragraph=True).message
-    known = {str(node.target).rpartition(".")[0]: node for node in reversed(nodes_of(program))}
-    named = re.findall(r"target=torch\.ops\.(\w+\.\w+)", text) or [
-        name for name in re.findall(r"\w+\.\w+", text.replace("torch.ops.", "")) if name in known
-    ]
-    if not named:
+    if (culprit := _named_in("\n".join(map(str, reversed(chain))), program)) is None:
         return PadError(f"{who} fails: {words}")
-    source = user_line(text) or (Culprit.of(known[named[0]]).source if named[0] in known else "")
-    place = named[0].partition(".")[2] + f" ({source})" * bool(source)
+    place = culprit.operator + f" ({culprit.source})" * bool(culprit.source)
     return PadError(f"{who} fails at the operator {place}: {words}")
+
+
+def _named_in(text: str, program: ExportedProgram) -> Culprit | None:
+    """The first of torch's operators that a message names, as `aten.add`, `aten::add` or 'add'."""
+    nodes = (node for node in reversed(nodes_of(program)) if node.op == "call_function")
+    known = {culprit.operator: culprit for culprit in map(Culprit.of, nodes)}
+    certain = re.findall(r"target=torch\.ops\.\w+\.(\w+)", text)
+    likely = re.findall(r"(?:aten\.|aten::|torch\.|F\.|['\"`])(\w+)", text)
+    if (name := next(iter(certain or [name for name in likely if name in known]), None)) is None:
+        return None
+    return Culprit(name, user_line(text) or (known[name].source if name in known else ""))

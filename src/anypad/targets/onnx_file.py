@@ -13,25 +13,25 @@ import onnx_ir as ir
 import sympy
 import torch
 from onnxscript import opset18
-from torch import fx
 from torch.export import ExportedProgram
 
-from anypad.export import hooks
+from anypad.export import decompose, hooks, integers
 from anypad.export.programs import Captured, nodes_of, with_plain_attention
-from anypad.lowering.report import Finding, Status
+from anypad.lowering.report import Finding, Report, Status
+from anypad.lowering.target import Site, Verdict, need
 from anypad.onnx import files
 from anypad.onnx.acceptance import noted, parse_accept
 from anypad.onnx.reader import source_of
-from anypad.onnx.rewrite import FROZEN, fix
+from anypad.onnx.rewrite import FROZEN, check_targets, mend
 from anypad.onnx.targets import profile_for
 from anypad.onnx.targets.profile import NARROW_64
 from anypad.onnx.verification import graphs, runtimes
 from anypad.onnx.verification.compare import tolerance
 from anypad.onnx.verification.culprit import first_failing_node
 from anypad.onnx.verification.verdicts import missing_runtime, runtime_for
-from anypad.targets.built import Built, Culprit, refusal
-from anypad.verify.compare import FLOAT, HALF, difference
-from anypad.verify.inputs import Call, Examples, as_array
+from anypad.targets.built import Built, Culprit, Source, refusal
+from anypad.verify.compare import FLOAT, HALF
+from anypad.verify.inputs import Call, Examples
 from anypad.verify.worker import Failure, Worker
 
 _SMALL_INTEGERS = (
@@ -39,70 +39,76 @@ _SMALL_INTEGERS = (
 )
 
 
-def build(captured: Captured, examples: Examples, target: str, options: dict[str, Any]) -> Built:
+def _faults(site: Site) -> Iterator[Verdict]:
+    for pad in site.spec.active:
+        for width in (pad.before, pad.after) * (not pad.crop_first):
+            effect = "crops before it copies, where torch crops after"
+            yield need(site, 0, width, Status.WRONG, effect, "a width is negative")
+
+
+RULES = decompose.Rules(_faults)
+"""Those of torch's exporter. `fix` sees to the runtime's own."""
+
+
+def check(source: Source) -> Report:
+    model, dims = _export(source.captured, {})
+    report = check_targets(model, [source.profile.name], dims, _settled(source), True)[0]
+    exporter = decompose.findings(source.captured, RULES, fixed=False)
+    return _report(source, report, (), [f for f in exporter if f.status is not Status.RUNS])
+
+
+def build(source: Source, options: dict[str, Any]) -> Built:
     asked = parse_accept(options.pop("accept", None))
-    exported = _export(captured, options)
-    dims = _name_axes(exported.model, captured)
-    # The signs of a frozen pad are guesses, and the capture has settled them.
-    own = {*FROZEN, *([NARROW_64] if _fits_32_bits(captured.program, examples) else [])}
-    fixed = fix(exported.model_proto, target, dims=dims, accept=[*own, *asked])
-    report = fixed.report
+    model, dims = _export(source.captured, options)
+    fixed = mend(files.load(model), source.profile.name, dims, (*_settled(source), *asked), True)
+    return _OnnxFile(source, _report(source, fixed.report, asked, []), files.Loaded(fixed.model))
+
+
+def load(source: Source, path: Path) -> Built:
+    return _OnnxFile(
+        source, source.report(profile_for(source.profile.name).basis), files.load(path)
+    )
+
+
+def _settled(source: Source) -> tuple[str, ...]:
+    """The signs of a frozen pad are guesses, and the capture has settled them."""
+    return (*FROZEN, *[NARROW_64] * _fits_32_bits(source.captured.program, source.examples))
+
+
+def _report(source: Source, report: Report, asked: Sequence[str], more: list[Finding]) -> Report:
     accepted = tuple(name for name in report.accepted if name in asked)
     notes = [note for note in report.notes if not note.startswith(("Holds for", "Accepted by"))]
     notes += [_SMALL_INTEGERS] * (NARROW_64 in {*report.accepted} - {*accepted})
-    report = replace(
+    floats = integers.rounded_in_float32(integers.without_floats(source.captured))
+    return replace(
         report,
-        findings=(*report.findings, *_float_sizes(captured)),
+        findings=(*report.findings, *more, *floats),
         notes=(*notes, *noted(accepted)),
         accepted=accepted,
     )
-    share = tolerance(fixed.model)
-    if profile_for(target).half_precision:
-        share = max(share and HALF, share, FLOAT)
-    return _OnnxFile(fixed.model, report, share, exported.exported_program)
 
 
-def _export(captured: Captured, options: dict[str, Any]) -> Any:
-    program = with_plain_attention(captured.program)
-    table = dict(options.pop("custom_translation_table", None) or {})
-    if _divides_a_negative(captured):
-        table.setdefault(operator.floordiv, _floor_divide)
-    options = {"verbose": False, "output_names": _output_names(program), **options}
-    try:
-        with captured.converting():
-            return torch.onnx.export(program, custom_translation_table=table, **options)
-    except torch.onnx.OnnxExporterError as error:
-        raise refusal("torch's ONNX exporter", error, program) from error
-
-
-def _divides_a_negative(captured: Captured) -> bool:
-    """The exporter writes `//` of sizes as a division that rounds toward zero."""
-    sizes = captured.sizes
-    nodes = (node for node in nodes_of(captured.program) if node.target is operator.floordiv)
-    operands = (x.meta["val"] if isinstance(x, fx.Node) else x for n in nodes for x in n.args)
-    return not all(sizes.domain.proves(sizes.read(x) >= 0) for x in operands)
+def _export(captured: Captured, options: dict[str, Any]) -> tuple[onnx.ModelProto, dict[str, Any]]:
+    """The model, and the range of each of its named axes."""
+    with captured.converting():
+        plain = decompose.decomposed(integers.without_floats(captured), RULES)
+        program = with_plain_attention(plain.program)
+        table = dict(options.pop("custom_translation_table", None) or {})
+        # The exporter writes `//` of sizes as a division that rounds toward zero.
+        divisions = (node for node in nodes_of(program) if node.target is operator.floordiv)
+        if any(integers.has_negative_operand(plain, node) for node in divisions):
+            table.setdefault(operator.floordiv, _floor_divide)
+        options = {"verbose": False, "output_names": _output_names(program), **options}
+        try:
+            exported: Any = torch.onnx.export(program, custom_translation_table=table, **options)
+        except torch.onnx.OnnxExporterError as error:
+            raise refusal("torch's ONNX exporter", error, program) from error
+    dims = _name_axes(exported.model, captured)
+    return exported.model_proto, dims
 
 
 def _floor_divide(self: Any, other: Any) -> Any:
     return opset18.Div(opset18.Sub(self, opset18.Mod(self, other)), other)
-
-
-def _float_sizes(captured: Captured) -> Iterator[Finding]:
-    """Python rounds in float64 and the file in float32, so the two may part at some size."""
-    sizes = captured.sizes
-    for node in nodes_of(captured.program):
-        operands = [each.meta.get("val") for each in node.all_input_nodes]
-        if isinstance(node.meta.get("val"), torch.SymInt) and torch.SymFloat in map(type, operands):
-            expr = hooks.expr_of(node.meta["val"])
-            if sizes.knows(expr) and not sizes.integral.is_exact(expr):
-                yield Finding(
-                    where="a size",
-                    form="",
-                    status=Status.UNKNOWN,
-                    reason="it is rounded from floats, which the file holds in float32; "
-                    "write it with // and %",
-                    source=Culprit.of(node).source,
-                )
 
 
 def _fits_32_bits(program: ExportedProgram, examples: Examples) -> bool:
@@ -140,11 +146,23 @@ def _name_axes(model: ir.Model, captured: Captured) -> dict[str, Any]:
 
 @dataclass
 class _OnnxFile(Built):
-    decomposed: ExportedProgram
-    """Each of its nodes gave its name to a value of the file."""
+    loaded: files.Loaded
+
+    def model(self) -> onnx.ModelProto:
+        return self.loaded.proto
+
+    def write(self, path: Path) -> list[Path]:
+        return files.save(self.loaded, path)
 
     def save(self, path: str | os.PathLike[str]) -> list[Path]:
-        return files.save(files.Loaded(self.model), path)
+        return files.save(self.loaded, path)
+
+    @property
+    def share(self) -> float:
+        share = tolerance(self.loaded.proto)
+        if profile_for(self.report.target).half_precision:
+            return max(share and HALF, share, FLOAT)
+        return share
 
     def runtime(self, worker: Worker) -> str | Failure:
         target = self.report.target
@@ -157,42 +175,18 @@ class _OnnxFile(Built):
         return f"{runtime_for(target)} {version}" + stand_in * (not profile_for(target).runtime)
 
     def run(self, worker: Worker, calls: Sequence[Call]) -> Iterator[list[Any] | Failure]:
-        return self._run(worker, files.Loaded(self.model), calls)
+        return self._run(worker, self.loaded, calls)
 
     def _run(self, worker: Worker, model: files.Loaded, calls: Sequence[Call]) -> Iterator[Any]:
-        names = [value.name for value in self.model.graph.input]
+        names = [value.name for value in self.loaded.proto.graph.input]
         feeds = [dict(zip(names, call.arrays, strict=False)) for call in calls]
         model = files.sendable(model, worker.folder / "model.onnx")
         return worker.stream(runtimes.run, runtime_for(self.report.target), model, feeds)
 
-    def culprit(self, worker: Worker, call: Call, failure: Failure | None) -> Culprit | None:
-        if failure is None:
-            return self._first_wrong(worker, call)
-
+    def failing(self, worker: Worker, call: Call, failure: Failure) -> Culprit | None:
         def fails(model: files.Loaded) -> bool:
             return isinstance(list(self._run(worker, model, [call]))[-1], Failure)
 
-        if (node := first_failing_node(files.Loaded(self.model), fails)) is None:
+        if (node := first_failing_node(self.loaded, fails)) is None:
             return None
         return Culprit(graphs.kind(node), source_of(ir.serde.deserialize_node(node)))
-
-    def _first_wrong(self, worker: Worker, call: Call) -> Culprit | None:
-        made = {name for node in self.model.graph.node for name in node.output}
-        module = self.decomposed.module(check_guards=False)
-        interpreter = fx.Interpreter(module, garbage_collect_values=False)
-        try:
-            with torch.no_grad():
-                interpreter.run(*call.copied().leaves, enable_io_processing=False)
-        except Exception:  # This is only a search for a hint.
-            return None
-        wanted = {n: x for n, x in interpreter.env.items() if n.name in made and torch.is_tensor(x)}
-        (probe := onnx.ModelProto()).CopyFrom(self.model)
-        del probe.graph.output[:]
-        probe.graph.output.extend(onnx.ValueInfoProto(name=node.name) for node in wanted)
-        *_, got = self._run(worker, files.Loaded(probe), [call])
-        for (node, want), have in zip(
-            wanted.items(), [] if isinstance(got, Failure) else got, strict=False
-        ):
-            if difference(have, as_array(want), self.share):
-                return Culprit.of(node)
-        return None

@@ -45,12 +45,22 @@ def from_exported_program(
     custom_convert_map: dict[str, Any] | None = None,
     run_ep_decomposition: bool = True,
 ) -> "IRModule":
-    """`tvm.relax.frontend.torch.from_exported_program`, for any pad and for symbolic widths."""
+    """`tvm.relax.frontend.torch.from_exported_program`, for any pad and for symbolic widths.
+
+    A condition of the export that some of its sizes break is announced with a `PadWarning`.
+    """
     try:
         from anypad.tvm import torch_program
     except ModuleNotFoundError as error:
         raise missing_extra("torch", error) from error
 
-    program = torch_program.prepared(exported_program, run_ep_decomposition)
-    options = keep_params_as_input, unwrap_unit_return_tuple, no_bind_return_tuple
-    return hooks.import_program(program, (*options, custom_convert_map), torch_program.converters)
+    captured = torch_program.read(exported_program)
+    captured.guards.announce(stacklevel=2)
+    return torch_program.imported(
+        captured,
+        keep_params_as_input,
+        unwrap_unit_return_tuple,
+        no_bind_return_tuple,
+        custom_convert_map,
+        run_ep_decomposition,
+    )

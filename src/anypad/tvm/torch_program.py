@@ -10,7 +10,10 @@ from tvm import relax
 
 from anypad.core.errors import brief
 from anypad.core.sizes import is_known
-from anypad.export.read import PADS, PIECES, TorchPad, decomposed_pads, whole_pad
+from anypad.export.integers import without_floats
+from anypad.export.programs import Captured, read_program
+from anypad.export.read import PADS, PIECES, TorchPad, pads_of
+from anypad.tvm import hooks
 from anypad.tvm.hooks import Converter, Expr, TorchScope
 from anypad.tvm.pads import PadWriter
 from anypad.tvm.torch_sizes import OPERATORS, ProgramSizes, name_of, scalar_tensor
@@ -25,10 +28,27 @@ _WITH_SIZES = [
 ] + ["full.default"]
 
 
-def prepared(program: torch.export.ExportedProgram, decompose: bool) -> Any:
-    """The program as TVM would decompose it, but with each pad still one operator."""
+def read(program: torch.export.ExportedProgram) -> Captured:
     if not isinstance(program, torch.export.ExportedProgram):
         raise TypeError(f"the program is what torch.export.export returns, not {brief(program)}")
+    return read_program(program)
+
+
+def imported(
+    captured: Captured,
+    keep_params_as_input: bool = False,
+    unwrap_unit_return_tuple: bool = False,
+    no_bind_return_tuple: bool = False,
+    custom_convert_map: dict[str, Any] | None = None,
+    decompose: bool = True,
+) -> Any:
+    program = _prepared(without_floats(captured, exact_only=True).program, decompose)
+    options = keep_params_as_input, unwrap_unit_return_tuple, no_bind_return_tuple
+    return hooks.import_program(program, (*options, custom_convert_map), _converters)
+
+
+def _prepared(program: torch.export.ExportedProgram, decompose: bool) -> Any:
+    """The program as TVM would decompose it, but with each pad still one operator."""
     stored = (*program.state_dict.values(), *program.constants.values())
     if not decompose or any(torch.is_tensor(x) and x.layout != torch.strided for x in stored):
         return program
@@ -46,11 +66,10 @@ def _decompose_pad(x: Any, widths: Any, mode: str = "constant", value: Any = Non
     return _aten.constant_pad_nd.default(x, widths, 0.0 if value is None else float(value))
 
 
-def converters(scope: TorchScope, stock: dict[str, Converter]) -> dict[str, Converter]:
+def _converters(scope: TorchScope, stock: dict[str, Converter]) -> dict[str, Converter]:
     own = _Converters(scope)
     table: dict[str, Converter] = {
         **stock,
-        **{target.__name__: lambda node: own.pad(whole_pad(node), node) for target in PADS},
         **{name: partial(own.sizes.operator, stock=stock.get(name)) for name in OPERATORS},
         **{name: partial(own.item, stock[name]) for name in _ITEMS},
         **{name: partial(own.with_size, stock[name]) for name in _WITH_SIZES if name in stock},
@@ -58,14 +77,14 @@ def converters(scope: TorchScope, stock: dict[str, Converter]) -> dict[str, Conv
         "div.Tensor_mode": partial(own.quotient, stock["div.Tensor_mode"]),
         "index_select.default": partial(own.index_select, stock["index_select.default"]),
     }
-    names = (target.__name__ for target in PIECES)
-    return table | {name: partial(own.piece, table[name]) for name in names}
+    names = (target.__name__ for target in (*PADS, *PIECES))
+    return table | {name: partial(own.piece, table.get(name)) for name in names}
 
 
 class _Converters:
     def __init__(self, scope: TorchScope) -> None:
         self._scope, self.sizes = scope, ProgramSizes(scope)
-        self._decomposed = cache(decomposed_pads)
+        self._pads = cache(pads_of)
 
     def pad(self, pad: TorchPad, node: fx.Node) -> Expr:
         x, sizes = self.sizes.tensor(pad.data), self.sizes.sizes
@@ -74,9 +93,9 @@ class _Converters:
         writer = PadWriter(self._scope.builder, pad.name, sizes, list(steps.values()))
         return writer.write(x, spec, _fill(pad.fill, node))
 
-    def piece(self, other: Converter, node: fx.Node) -> Expr:
-        """A node that may be one of a decomposed pad's."""
-        pads = self._decomposed(node.graph)
+    def piece(self, other: Any, node: fx.Node) -> Expr:
+        """A node that may be a pad, or a part of one."""
+        pads = self._pads(node.graph)
         if node not in pads:
             return other(node)
         return None if (pad := pads[node]) is None else self.pad(pad, node)

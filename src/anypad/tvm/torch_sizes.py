@@ -3,8 +3,6 @@
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
-from fractions import Fraction
 from typing import Any
 
 import torch
@@ -12,7 +10,7 @@ from torch import fx
 from tvm import relax, te, tirx
 
 from anypad.core.sizes import Size
-from anypad.core.symbols import SYMBOLS, denominator, floor
+from anypad.core.symbols import SYMBOLS
 from anypad.tvm.hooks import Converter, Expr, TorchScope
 from anypad.tvm.sizes import Sizes, integer, read, shaped
 
@@ -27,11 +25,6 @@ _ON_INTEGERS: dict[str, Callable[..., Size]] = {
     "sym_max": SYMBOLS.maximum,
     "sym_min": SYMBOLS.minimum,
     "sym_sum": lambda *parts: sum(parts),
-}
-_ROUNDINGS: dict[str, Callable[[Size], Size]] = {
-    "floor": floor,
-    "ceil": lambda x: -floor(-x),
-    "trunc": lambda x: _truncate(x * denominator(x), denominator(x)),
 }
 _ON_FLOATS: dict[str, Callable[..., Expr]] = {
     **{name: _ON_INTEGERS[name] for name in ("add", "sub", "mul", "neg")},
@@ -49,21 +42,11 @@ _ON_FLOATS: dict[str, Callable[..., Expr]] = {
 OPERATORS = {*_ON_INTEGERS, *_ON_FLOATS}
 
 
-@dataclass(frozen=True)
-class _Exact:
-    """A float of the program, as the fraction that it stands for."""
-
-    value: Size
-    rounded: bool = False
-    """The float is only near the fraction: good for a floor or a ceiling, not for a product."""
-
-
 class ProgramSizes:
     def __init__(self, scope: TorchScope) -> None:
         self.sizes = Sizes()
         self._scope = scope
         self._integers: dict[fx.Node, Size] = {}
-        self._fractions: dict[fx.Node, _Exact | None] = {}
         self._steps: dict[fx.Node, dict[fx.Node, Expr]] = {}
 
     def size(self, argument: Any) -> Size:
@@ -105,27 +88,16 @@ class ProgramSizes:
             return self._record(node, _ON_INTEGERS[name](*map(self.size, arguments)))
         if name == "pow" and _is_integer(node) and isinstance(arguments[1], int):
             return self._record(node, math.prod([self.size(arguments[0])] * arguments[1]))
-        exact = [self._exact(x) for x in arguments]
-        if name in _ROUNDINGS and exact[0] is not None:
-            return self._record(node, _ROUNDINGS[name](exact[0].value))
         if name not in _ON_FLOATS or any(is_tensor(x) for x in imported):
             raise NotImplementedError(f"TVM cannot import `{name}` of a float, at {node.name}")
         result = _ON_FLOATS[name](*map(self._float, arguments))
         if _is_integer(node):
             return self._record(node, self.sizes.of(result.astype("int64")))
-        self._fractions[node] = _fraction(name, *exact)
         return result
 
     def _record(self, node: fx.Node, size: Size) -> Expr:
         self._integers[node] = size
         return size if isinstance(size, int) else self.sizes.expression(size, guarded=False)
-
-    def _exact(self, x: Any) -> _Exact | None:
-        if _is_integer(x):
-            return _Exact(self.size(x))
-        if isinstance(x, fx.Node):
-            return self._fractions.get(x)
-        return _Exact(int(x)) if x.is_integer() else None
 
     def _float(self, x: Any) -> Expr:
         x = self._scope.values[x] if isinstance(x, fx.Node) else x
@@ -148,25 +120,6 @@ def is_tensor(x: Any) -> bool:
 def name_of(node: fx.Node) -> str:
     """The name by which TVM knows the node's operator."""
     return getattr(node.target, "__name__", "")
-
-
-def _fraction(name: str, *operands: _Exact | None) -> _Exact | None:
-    """Enough for the usual `ceil(n / stride + 1)`. Other floats are computed as floats."""
-    match name, operands:
-        case "sym_float", [same]:
-            return same
-        case "neg", [_Exact() as x]:
-            return _Exact(-x.value, x.rounded)
-        case "truediv", [_Exact(rounded=False) as x, _Exact(value=int(divisor))] if divisor:
-            return _Exact(x.value * Fraction(1, divisor), True)
-        case "add" | "sub", [_Exact() as a, _Exact() as b] if not (a.rounded and b.rounded):
-            return _Exact(_ON_INTEGERS[name](a.value, b.value), a.rounded or b.rounded)
-        case _:
-            return None
-
-
-def _truncate(a: Size, b: int) -> Size:
-    return SYMBOLS.maximum(a, 0) // b - SYMBOLS.maximum(-a, 0) // b
 
 
 def _is_integer(x: Any) -> bool:

@@ -7,6 +7,23 @@ from numpy.typing import NDArray
 
 # How far a result may differ. Runtimes add up in different orders.
 EXACT, FLOAT, HALF, QUANTIZED = 0.0, 0.001, 0.02, 0.05
+ROUNDED = 2**-11
+
+
+def share_for(moves_only: bool, half: bool, quantized: bool = False) -> float:
+    """For a model that only moves data or not, in 16-bit floats or not."""
+    if moves_only:
+        return ROUNDED if half else EXACT
+    return QUANTIZED if quantized else HALF if half else FLOAT
+
+
+def retyped(got: NDArray[Any], want: NDArray[Any]) -> NDArray[Any]:
+    """From a target that has few types and no 0-d arrays. No cast here hides a difference."""
+    if not want.ndim and got.shape == (1,):
+        got = got.reshape(())
+    with np.errstate(all="ignore"):
+        cast = got.astype(want.dtype)
+    return cast if "float" in want.dtype.name or (cast == got).all() else got
 
 
 def difference(got: Any, want: Any, share: float) -> str:
@@ -43,6 +60,8 @@ def typical(values: NDArray[Any]) -> float:
 def allowed(share: float) -> str:
     if share == EXACT:
         return "The model only moves data, so it must match exactly."
+    if share == ROUNDED:
+        return "The model only moves data, so it must match but for rounding to 16 bits."
     if share == QUANTIZED:
         return f"An output may differ by {share:g} of its largest magnitude."
     return f"An element may differ by {share:g} of its own magnitude plus the output's median one."

@@ -47,12 +47,38 @@ def as_array(x: Any) -> NDArray[Any]:
 
 
 class Examples:
-    def __init__(self, captured: Captured, args: Any, kwargs: Any) -> None:
+    def __init__(self, captured: Captured, example: tuple[Any, Any] | None) -> None:
+        """Without the args and kwargs of an example, the program's own come to a declared size."""
         self._sizes, self._spec = captured.sizes, captured.program.call_spec.in_spec
         self._nodes = input_nodes(captured.program)
         self._values = [node.meta.get("val") for node in self._nodes]
         self._fed = [isinstance(value, torch.Tensor | torch.SymInt) for value in self._values]
-        self.example = self.given("the example", (args, kwargs))
+        if example is not None:
+            self.example = self.given("the example", example)
+            return
+        stored = pytree.tree_leaves(captured.program.example_inputs or ())
+        leaves = stored if len(stored) == len(self._values) else [*map(_stand_in, self._values)]
+        self.example = Call("the example", leaves, self._fed)
+        spans = self._sizes.domain.spans
+        point = {symbol: span.example for symbol, span in spans.items()}
+        if not self._sizes.domain.allows(point):
+            point |= {symbol: self._sizes.ends(symbol)[0] for symbol in spans}
+        *_, resized = self.made_up(point, 0)
+        self.example = replace(resized, label="the example")
+
+    def named(self, label: str, arrays: Mapping[str, Any]) -> Call:
+        """Arrays that have the names of the program's inputs. An only one may have any name."""
+        names = [node.name for node, fed in zip(self._nodes, self._fed, strict=True) if fed]
+        if len(arrays) == len(names) == 1:
+            arrays = dict(zip(names, arrays.values(), strict=True))
+        if sorted(arrays) != sorted(names):
+            raise PadError(f"{label} holds {brief(list(arrays))}, not {brief(names)}")
+        leaves = [
+            torch.tensor(arrays[node.name]).to(x.dtype) if torch.is_tensor(x) else x
+            for node, x in zip(self._nodes, self.example.leaves, strict=True)
+        ]
+        self._check(call := Call(label, leaves, self._fed))
+        return call
 
     def arguments(self, call: Call) -> tuple[Any, Any]:
         return pytree.tree_unflatten(call.leaves, self._spec)  # type: ignore[no-any-return]
@@ -134,6 +160,14 @@ class Examples:
                 for node, x, shape in zip(self._nodes, self.example.leaves, shapes, strict=True)
             ]
             yield Call(label, leaves, self._fed)
+
+
+def _stand_in(like: Any) -> Any:
+    """For an input of a program that has lost its example."""
+    if not isinstance(like, torch.Tensor):
+        return like
+    x = torch.linspace(-1, 1, 3) if like.is_floating_point() else torch.ones(3)
+    return x.to(like.dtype).reshape(*[1] * (like.ndim - 1), 3) if like.ndim else x[2].to(like.dtype)
 
 
 def _is_pair(entry: Sequence[Any], count: int, keywords: bool) -> bool:

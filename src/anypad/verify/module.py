@@ -3,51 +3,54 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
+from anypad.core.errors import PadError
 from anypad.export import hooks
 from anypad.export.hooks import pytree
-from anypad.export.programs import Captured
+from anypad.export.programs import results_of
 from anypad.export.proofs import Point
 from anypad.export.state import preserved
 from anypad.lowering.report import Finding, Report, Status
+from anypad.targets.built import Built, Culprit
 from anypad.verify.compare import allowed, difference
-from anypad.verify.inputs import Call, Examples, as_array
+from anypad.verify.inputs import Call, as_array
 from anypad.verify.sizes import sizes_to_try
 from anypad.verify.worker import Failure, Worker
-
-if TYPE_CHECKING:
-    from anypad.targets.built import Built
 
 progress = logging.getLogger("anypad.verify")
 _OUTPUTS = "the outputs"
 
 
 class Comparison:
-    def __init__(
-        self, captured: Captured, examples: Examples, module: torch.nn.Module, reference: str
-    ) -> None:
-        self._captured, self._examples = captured, examples
-        self._module, self._reference = module, reference
+    def __init__(self, built: Built, worker: Worker) -> None:
+        self._built, self._worker, source = built, worker, built.source
+        self._captured, self._examples, self._module = (
+            source.captured,
+            source.examples,
+            source.reference,
+        )
+        exported = isinstance(source.reference, torch.fx.GraphModule)
+        self._reference = "the exported program" if exported else "the eager module"
         self._trials: list[tuple[Call, list[Any]]] = []
         self._findings: list[Finding] = []
         self._notes: list[str] = []
 
-    def report(self, built: "Built", worker: Worker, given: Sequence[Call]) -> Report:
+    def report(self, given: Sequence[Call]) -> Report:
         """The model's own report, with what the runs showed."""
-        report, compared = built.report, ""
-        if isinstance(runtime := built.runtime(worker), Failure):
+        report, compared = self._built.report, ""
+        if isinstance(runtime := self._built.runtime(self._worker), Failure):
             self._unknown(runtime.message)
         elif self._collect(given):
-            if finding := self._compare(built, worker):
+            if finding := self._compare():
                 self._findings.append(finding)
             count = len(self._trials)
             compared = f"Compared with {self._reference} on {count} input{'s' * (count > 1)}."
             labels = "; ".join(call.label for call, _ in self._trials)
-            self._notes[:0] = f"Sampled on {runtime}: {labels}.", allowed(built.share)
+            self._notes[:0] = f"Sampled on {runtime}: {labels}.", allowed(self._built.share)
         findings, notes = (*report.findings, *self._findings), (*report.notes, *self._notes)
         return replace(report, findings=findings, notes=notes, compared=compared)
 
@@ -91,74 +94,94 @@ class Comparison:
 
     def _add(self, call: Call) -> str:
         """Returns why the module gives nothing to compare with."""
-        args, kwargs = self._examples.arguments(call.copied())
-        try:
-            with preserved(self._module), torch.no_grad(), torch.random.fork_rng([]):
-                hooks.copy_buffers(self._module)
-                leaves = pytree.tree_leaves(self._module(*args, **kwargs))
-        except Exception as error:  # the user's code
-            return Failure.of(error).message
-        wanted = [as_array(x) for x in leaves if isinstance(x, torch.Tensor | int | float)]
-        if any(x.size and np.all(x != x) for x in wanted):
-            return "an output is all NaN"
+        wanted = outputs_of(self._module, *self._examples.arguments(call.copied()))
+        if isinstance(wanted, str):
+            return wanted
         self._trials.append((call, wanted))
         return ""
 
-    def _compare(self, built: "Built", worker: Worker) -> Finding | None:
+    def _compare(self) -> Finding | None:
         progress.info("running the converted model")
-        results = []
-        for result in built.run(worker, [call for call, _ in self._trials]):
+        results, count = [], len(self._trials)
+        for result in self._built.run(self._worker, [call for call, _ in self._trials]):
             results.append(result)
-            progress.info(
-                "running the converted model: input %d of %d", len(results), len(self._trials)
-            )
+            progress.info("running the converted model: input %d of %d", len(results), count)
         failed = []
         for (call, wanted), got in zip(self._trials, results, strict=False):
             if isinstance(got, Failure):
                 failed.append((call, got))
-            elif words := _difference(got, wanted, built.share):
+            elif words := self._difference(got, wanted):
                 training = "; call .eval(), since it is in training mode" * _trains(self._module)
-                reason = f"{words} at {call.label}{training}"
-                return self._blamed(built, worker, call, None, Status.WRONG, reason)
+                return self._blamed(call, None, Status.WRONG, f"{words} at {call.label}{training}")
         if not failed:
             return None
         call, failure = failed[0]
-        if failure.late:
-            self._unknown(f"the target gave {failure.message}")
+        if failure.late or failure.undecided:
+            self._unknown("the target gave " * failure.late + failure.message)
             return None
         if len(failed) == len(results):
-            return self._blamed(
-                built, worker, call, failure, Status.REFUSED, f"fails: {failure.message}"
-            )
+            return self._blamed(call, failure, Status.REFUSED, f"fails: {failure.message}")
         reason = f"fails at {call.label}: {failure.message}"
-        return self._blamed(built, worker, call, failure, Status.CONDITIONAL, reason)
+        return self._blamed(call, failure, Status.CONDITIONAL, reason)
 
-    def _blamed(
-        self,
-        built: "Built",
-        worker: Worker,
-        call: Call,
-        failure: Failure | None,
-        status: Status,
-        reason: str,
-    ) -> Finding:
+    def _difference(self, got: list[Any], wanted: list[Any]) -> str:
+        if len(got) != len(wanted):
+            return f"there are {len(got)} outputs, not {len(wanted)}"
+        share = self._built.share
+        for number, (have, want) in enumerate(zip(got, wanted, strict=True)):
+            if words := difference(self._built.comparable(have, want), want, share):
+                return f"output {number} {words}"
+        return ""
+
+    def _blamed(self, call: Call, failure: Failure | None, status: Status, reason: str) -> Finding:
         progress.info("looking for the operator at fault")
         finding = Finding(where=_OUTPUTS, form="", status=status, reason=reason)
-        if (culprit := built.culprit(worker, call, failure)) is None:
+        if failure is None:
+            culprit, link = self._first_wrong(call), " is the first to differ, and "
+        else:
+            culprit, link = self._built.failing(self._worker, call, failure), " "
+        if culprit is None:
             return finding
-        link = " " if failure else " is the first to differ, and "
         reason = f"the operator {culprit.operator}{link}{reason}"
         return replace(finding, reason=reason, source=culprit.source)
+
+    def _first_wrong(self, call: Call) -> Culprit | None:
+        """Converts the model again, with each operator's result as an output."""
+        built, nodes = self._built, results_of(self._captured.program)
+        if built.options is None or not nodes:
+            return None
+        try:
+            probe = built.with_outputs(nodes)
+        except PadError:  # This is only a search for a hint.
+            return None
+        module = probe.source.captured.program.module(check_guards=False)
+        wanted = outputs_of(module, *self._examples.arguments(call.copied()), nans=True)
+        *_, got = probe.run(self._worker, [call])
+        if isinstance(wanted, str) or isinstance(got, Failure) or len(got) != len(wanted):
+            return None
+        share = built.share
+        for node, have, want in zip(nodes, got, wanted, strict=True):
+            if difference(built.comparable(have, want), want, share):
+                return Culprit.of(node)
+        return None
+
+
+def outputs_of(
+    module: Any, args: Sequence[Any], kwargs: dict[str, Any], nans: bool = False
+) -> list[Any] | str:
+    """What the reference gives, or else why it gives nothing to compare with."""
+    holder = module if isinstance(module, torch.nn.Module) else torch.nn.Module()
+    try:
+        with preserved(holder), torch.no_grad(), torch.random.fork_rng([]):
+            hooks.copy_buffers(holder)
+            leaves = pytree.tree_leaves(module(*args, **kwargs))
+            wanted = [as_array(x) for x in leaves if isinstance(x, torch.Tensor | int | float)]
+    except Exception as error:  # the user's code
+        return Failure.of(error).message
+    if not nans and any(x.size and np.all(x != x) for x in wanted):
+        return "an output is all NaN"
+    return wanted
 
 
 def _trains(module: torch.nn.Module) -> bool:
     return module.training and not isinstance(module, torch.fx.GraphModule)
-
-
-def _difference(got: list[Any], wanted: list[Any], share: float) -> str:
-    if len(got) != len(wanted):
-        return f"there are {len(got)} outputs, not {len(wanted)}"
-    for number, (have, want) in enumerate(zip(got, wanted, strict=True)):
-        if words := difference(have, want, share):
-            return f"output {number} {words}"
-    return ""

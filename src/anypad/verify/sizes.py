@@ -58,6 +58,9 @@ class _Planner:
         if (high := self._bearable(top, low)) != top:
             too_large = f"{self._sizes.label(top)} is too large to try"
             notes.append(f"{too_large}, so the largest size tried is {self._sizes.label(high)}.")
+        for symbol in (s for s, span in self._spans.items() if span.high == math.inf):
+            name = self._sizes.axis_of[symbol].name
+            notes.append(f"{name} has no upper bound, so only small sizes of it were tried.")
         points = [low, high]
         for case in self._cases:
             if len(case.free_symbols) > 1 and (found := self._domain.witness(case)) is not None:
@@ -68,8 +71,9 @@ class _Planner:
                 {s: c[(turn + i * apart) % len(c)] for i, (s, c) in enumerate(columns.items())}
                 for apart in (1, 0)
             )
-            points += itertools.islice(filter(self._allowed, rows), 1)
-        fits = [p for p in points if self._allowed(p) and (p == low or self._fits(p))]
+            points += itertools.islice(filter(self._domain.allows, rows), 1)
+        # Where an assumption fails, the report says so already.
+        fits = [p for p in points if self._domain.allows(p) and (p == low or self._fits(p))]
         points = list({tuple(point.values()): point for point in fits}.values())
         if len(points) > MOST_SIZES:
             notes.append(f"Only {MOST_SIZES} of the {len(points)} sizes that differ were tried.")
@@ -127,11 +131,6 @@ class _Planner:
             chosen.append(int(np.argmax(cases.sum(0))))
         return [*sizes[chosen].tolist(), int(sizes[sizes <= high].max(initial=sizes[0]))]
 
-    def _allowed(self, point: Point) -> bool:
-        """Where an assumption fails, the report says so already."""
-        given = (g for g in self._domain.given if g.free_symbols <= point.keys())
-        return all(each.xreplace(_numbers(point)) for each in given)
-
     def _fits(self, point: Point) -> bool:
         known = {symbol: np.array([size]) for symbol, size in point.items()}
         for shape in self._shapes:
@@ -148,10 +147,6 @@ class _Planner:
                 s: low[s] + (n - low[s]) // 2 // scales[s] * scales[s] for s, n in point.items()
             }
         return point
-
-
-def _numbers(point: Point) -> dict[Expr, Expr]:
-    return {symbol: sympy.Integer(size) for symbol, size in point.items()}
 
 
 def _strides(node: Any) -> list[int]:

@@ -33,6 +33,8 @@ class Failure:
     crashed: bool = False
     late: bool = False
     """Whether the time ran out, which says nothing about the result."""
+    undecided: bool = False
+    """Whether what stopped it is anypad's own lack, and no fault of the model."""
 
     @classmethod
     def of(cls, error: BaseException, first_paragraph: bool = False) -> Self:
@@ -87,6 +89,13 @@ class Worker:
     def folder(self) -> Path:
         """For files that last as long as the worker."""
         return Path(self._folder.name)
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.folder))
+
+    def last_words(self) -> str:
+        """The end of what the child printed, where some runtimes name the cause of a failure."""
+        return self._log.read_text(errors="replace")[-2000:] if self._log.exists() else ""
 
     @property
     def _log(self) -> Path:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from importlib import metadata
 
 from anypad.lowering.report import Status
-from anypad.lowering.target import Site, Verdict
+from anypad.lowering.target import Site, Verdict, need
 from anypad.onnx.reader import Spelling
 from anypad.onnx.targets import profile
-from anypad.onnx.targets.profile import COMMON_TYPES, Profile, need, refused
+from anypad.onnx.targets.profile import COMMON_TYPES, Profile, refused
 
 
 def faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:

@@ -7,10 +7,10 @@ import onnx_ir as ir
 
 from anypad.core.sizes import is_known, is_zero
 from anypad.lowering.report import Status
-from anypad.lowering.target import RUNS, Site, Verdict
+from anypad.lowering.target import RUNS, Site, Verdict, need
 from anypad.onnx.reader import Spelling
 from anypad.onnx.targets import profile
-from anypad.onnx.targets.profile import COMMON_TYPES, NARROW_64, Profile, need, refused
+from anypad.onnx.targets.profile import COMMON_TYPES, NARROW_64, Profile, refused
 
 _INT32 = np.iinfo(np.int32)
 

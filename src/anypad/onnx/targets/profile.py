@@ -10,7 +10,7 @@ import onnx_ir as ir
 from anypad.core.sizes import Size, is_known
 from anypad.core.spec import AxisPad
 from anypad.lowering.report import Status
-from anypad.lowering.target import RUNS, Site, Verdict
+from anypad.lowering.target import RUNS, Site, Verdict, need
 from anypad.onnx.analysis.walk import Analysis
 from anypad.onnx.reader import PadNode, Spelling
 
@@ -63,15 +63,6 @@ class Profile:
 
 def refused(reason: str) -> Verdict:
     return Verdict(Status.REFUSED, reason)
-
-
-def need(site: Site, low: Size, high: Size, status: Status, effect: str, cause: str) -> Verdict:
-    """The verdict on a target that needs `low <= high`: certain, or with its condition."""
-    if site.sizes.proves(low, high):
-        return RUNS
-    if site.sizes.proves(high + 1, low):
-        return Verdict(status, f"{effect}: {cause}")
-    return Verdict(Status.CONDITIONAL, f"{effect} if {cause}")
 
 
 def measured_types(site: Site, runs: Iterable[str], refuses: Iterable[str] = ()) -> Verdict:

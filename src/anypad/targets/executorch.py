@@ -1,0 +1,82 @@
+"""ExecuTorch, with its XNNPACK delegate."""
+
+import math
+from collections.abc import Iterator, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir import to_edge_transform_and_lower
+
+from anypad.core.errors import PadError
+from anypad.core.sizes import is_known
+from anypad.export import decompose, integers
+from anypad.export.programs import Captured, with_plain_attention
+from anypad.lowering.report import Report, Status
+from anypad.lowering.target import Site, Verdict, need
+from anypad.targets.built import Built, Saved, Source, refusal
+from anypad.verify.inputs import Call, as_array
+
+_BASIS = "measured on ExecuTorch 1.5 (XNNPACK)"
+_RUNTIME = f"ExecuTorch {version('executorch')}"
+
+
+def _faults(site: Site) -> Iterator[Verdict]:
+    for pad in site.spec.active:
+        for width in (pad.before, pad.after) * (pad.mode == "constant"):
+            yield need(site, 0, width, Status.REFUSED, "fails as it runs", "a width is negative")
+        if pad.mode == "wrap" and not is_known(*site.shape, pad.before, pad.after):
+            yield Verdict(Status.REFUSED, "does not convert a circular pad at a dynamic size")
+        elif pad.mode != "constant":
+            yield Verdict(Status.RUNS, "is slow, since it splits the XNNPACK delegate")
+
+
+# XNNPACK has neither a flip nor a repeat.
+RULES = decompose.Rules(_faults, unrolls=16)
+
+
+def check(source: Source) -> Report:
+    pads = decompose.findings(source.captured, RULES, fixed=False)
+    return source.report(_BASIS, [*pads, *integers.truncated_remainders(source.captured)])
+
+
+def build(source: Source, options: dict[str, Any]) -> Built:
+    captured = source.captured
+    _require_upper_bounds(captured)
+    options.setdefault("partitioner", [XnnpackPartitioner()])
+    with captured.converting():
+        plain = decompose.decomposed(integers.without_floats(captured, exact_only=True), RULES)
+        program = with_plain_attention(integers.with_floored_remainders(plain).program)
+        try:
+            manager = to_edge_transform_and_lower(program, **options).to_executorch()
+        except Exception as error:  # ExecuTorch's errors share no class
+            raise refusal("ExecuTorch", error, captured.program) from error
+    report = source.report(_BASIS, decompose.findings(captured, RULES, fixed=True))
+    return Saved(
+        source, report, _RUNTIME, run, lambda p: p.write_bytes(manager.buffer), lambda: manager
+    )
+
+
+def load(source: Source, path: Path) -> Built:
+    return Saved.at(path, source, source.report(_BASIS), _RUNTIME, run)
+
+
+def _require_upper_bounds(captured: Captured) -> None:
+    """Without one, ExecuTorch plans for the example's size, and fails at any that is larger."""
+    for symbol, axis in captured.sizes.axis_of.items():
+        if captured.sizes.domain.spans[symbol].high == math.inf:
+            raise PadError(
+                f"ExecuTorch plans its memory ahead, so {axis.name} needs a largest size; "
+                "give its Dim a max"
+            )
+
+
+def run(path: Path, calls: Sequence[Call]) -> Iterator[list[Any]]:
+    from executorch.runtime import Runtime
+
+    program = Runtime.get().load_program(path)
+    method = program.load_method("forward")
+    for call in calls:
+        outputs = method.execute(call.copied().leaves)
+        yield [as_array(y) for y in outputs if y is not None]

@@ -1,0 +1,105 @@
+"""The one way from a torch module to any target: capture, convert, verify, report."""
+
+import logging
+import traceback
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torch.export import ExportedProgram
+
+from anypad.core.errors import PadError
+from anypad.export import sources
+from anypad.export.capture import capture, check_call
+from anypad.export.programs import Captured, Ranges, read_program
+from anypad.lowering.report import BRANCH, CAPTURE, Finding, Report, Status
+from anypad.targets import Profile
+from anypad.targets.built import TIME_LIMIT, Built, Source
+from anypad.verify.inputs import Call, Examples
+from anypad.verify.module import Comparison
+from anypad.verify.worker import Failure, Worker
+
+_progress = logging.getLogger("anypad.verify")
+
+
+def of_module(profile: Profile, module: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Source:
+    check_call(module, args)
+    _progress.info("capturing the module")
+    try:
+        captured = capture(module, args, kwargs, dynamic_shapes, {}, tidy=True)
+    except PadError:
+        raise
+    except Exception as error:  # the user's code, or whatever torch meets in it
+        stack = "".join(traceback.format_tb(error.__traceback__))
+        where = f" at {line}" if (line := sources.user_line(stack)) else ""
+        cause = Failure.of(error, first_paragraph=True).message
+        raise PadError(f"torch cannot capture the module{where}: {cause}") from error
+    return Source(profile, captured, Examples(captured, (args, kwargs or {})), module)
+
+
+def of_program(
+    profile: Profile,
+    program: ExportedProgram,
+    example: tuple[Any, Any] | None = None,
+    dynamic_shapes: Any = None,
+    ranges: Ranges | None = None,
+) -> Source:
+    """Without an example, the program's own is brought to a declared size."""
+    captured = read_program(program, dynamic_shapes, ranges)
+    return Source(profile, captured, Examples(captured, example), program.module())
+
+
+def check(source: Source) -> Report:
+    """What the target's own converter does with each pad, and what `build` writes instead."""
+    return _with_capture(source.profile.load().check(source), source.captured)
+
+
+def build(source: Source, options: dict[str, Any]) -> Built:
+    _progress.info("converting for %s", source.profile.name)
+    built = source.build(options)
+    built.report = _with_capture(built.report, source.captured)
+    return built
+
+
+def load(source: Source, path: Path) -> Built:
+    """A model that was converted before."""
+    if not path.exists():
+        raise PadError(f"cannot read {str(path)!r}: there is no such file")
+    if source.profile.suffixes and path.suffix not in source.profile.suffixes:
+        suffixes = " or ".join(source.profile.suffixes)
+        raise PadError(f"cannot read {str(path)!r}: a model for this target ends in {suffixes}")
+    built: Built = source.profile.load().load(source, path)
+    built.report = _with_capture(built.report, source.captured)
+    return built
+
+
+def verify(built: Built, given: Sequence[Call], time_limit: float = TIME_LIMIT) -> Report:
+    with Worker(time_limit) as worker:
+        return Comparison(built, worker).report(given)
+
+
+def _with_capture(report: Report, captured: Captured) -> Report:
+    findings = (*_of_capture(captured), *report.findings)
+    return replace(report, findings=findings, notes=(*_proved(captured), *report.notes))
+
+
+def _of_capture(captured: Captured) -> Iterator[Finding]:
+    for source in dict.fromkeys(each.source for each in captured.merged):
+        first, *others = (each for each in captured.merged if each.source == source)
+        again = f", and on {len(others)} more of its runs" * bool(others)
+        reason = f"merged for `{captured.sizes.words(first.cases[0])}`{again}"
+        yield Finding(where=BRANCH, form="", status=Status.RUNS, reason=reason, source=source)
+    for doubt in captured.guards.doubts():
+        status = Status.UNKNOWN if doubt.breaks_at is None else Status.CONDITIONAL
+        yield Finding(
+            where=CAPTURE, form="", status=status, reason=doubt.words, source=doubt.source
+        )
+
+
+def _proved(captured: Captured) -> Iterator[str]:
+    sizes = captured.sizes
+    if ranges := ", ".join(sizes.ranges()):
+        yield f"Proved for {ranges}: each merge, each width, and each assumption not listed."
+    if limits := list(dict.fromkeys(map(sizes.words, captured.guards.limits()))):
+        yield f"The module itself takes only sizes where {'; '.join(limits)}."
