@@ -10,7 +10,7 @@ SEED ?= 0
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard src/anypad/kernel/*/*.cpp src/anypad/kernel/*/*.h)
 
-.PHONY: demo test fuzz lint sanitize test-arm bench bench-models docs
+.PHONY: demo test fuzz lint sanitize test-arm test-windows bench bench-models docs
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -32,6 +32,9 @@ sanitize: .venv/installed
 test-arm:
 	bash scripts/test_arm.sh
 
+test-windows:
+	bash scripts/test_windows.sh
+
 bench: .venv/installed
 	$(BIN)/python -m benchmarks
 
@@ -43,7 +46,7 @@ docs: .venv/installed
 
 .venv-demo/installed: $(BUILD_INPUTS)
 	$(PYTHON) -m venv .venv-demo
-	.venv-demo/bin/pip install --quiet -e ".[tvm]"
+	ANYPAD_ALLOW_FALLBACK=1 .venv-demo/bin/pip install --quiet -e ".[tvm]"
 	touch $@
 
 # Compiling every module of every peer would take longer than installing them.
