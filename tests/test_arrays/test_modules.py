@@ -48,6 +48,29 @@ def test_bad_widths_are_refused_at_once():
         anypad.torch.ZeroPad2d(1.5)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"widths": 1.5}, "must be an integer"),
+        ({"widths": 1, "mode": "reflct"}, "nearest is 'reflect'"),
+        ({"widths": (1, 2, 3, 4)}, "flat list"),
+        ({"widths": [(1, 1)] * 2, "mode": ["wrap"] * 3}, "3 modes for 2 axes"),
+        ({"widths": {0: 1}, "axes": 0}, "names its own axes"),
+        ({"widths": 1, "mode": "wrap", "interior": 1}, "needs mode 'constant'"),
+        ({"widths": 1, "value": "red"}, "red"),
+    ],
+)
+def test_a_pad_that_fits_no_data_is_refused_at_once(arguments, words):
+    with pytest.raises((anypad.PadError, TypeError), match=words):
+        Pad(**arguments)
+
+
+def test_a_bad_fill_is_refused_at_once():
+    for value in ("1", [1, 2]):
+        with pytest.raises((anypad.PadError, TypeError), match="value"):
+            anypad.torch.ConstantPad1d(1, value)
+
+
 def test_pad_takes_the_functions_arguments():
     module, x = Pad(np.array([1, 2]), value=np.int64(7), axes=0, interior=1), torch.ones(2, 1)
     assert module(x).flatten().tolist() == [7, 1, 7, 1, 7, 7]

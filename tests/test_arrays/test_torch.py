@@ -127,9 +127,39 @@ def test_out_is_safe_with_autograd():
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_tensors_without_plain_memory_are_refused():
-    for x in (torch.eye(2).to_sparse(), torch.nested.nested_tensor([torch.ones(1), torch.ones(2)])):
-        with pytest.raises(TypeError, match="sparse, nested or quantized"):
-            anypad.pad(x, 1)
+    eye, nested = torch.eye(2), torch.nested.nested_tensor([torch.ones(1), torch.ones(2)])
+    for x in (eye.to_sparse(), eye.to_sparse_csr(), eye.to_mkldnn(), nested):
+        for call in (anypad.pad, anypad.compat.torch.pad, lambda x, _: anypad.stack([x, x])):
+            with pytest.raises(TypeError, match="to_dense"):
+                call(x, (1, 1))
+
+
+def test_a_result_is_torchs_own_and_can_be_resized():
+    x = torch.ones(2, 3)
+    for _ in range(2):  # the first call loads the shortcut
+        results = anypad.pad(x, 1), anypad.pad(x, 1, ["edge"] * 2), anypad.stack([x, x[:1]]).batch
+        for y in (*results, anypad.compat.torch.pad(x, (1, 1))):
+            assert y.resize_(1000).shape == (1000,)
+    with torch.inference_mode():
+        assert anypad.pad(x, 1).is_inference()
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.half, torch.float, torch.double], ids=str)
+def test_large_tensors_on_torchs_threads(dtype, threads):
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        x = torch.randint(9, (3, 37, 41, 43)).to(dtype).to(memory_format=torch.channels_last)
+        x.requires_grad_(dtype.is_floating_point)
+        for mode in ("constant", "reflect", "circular"):
+            ys = [call(x, (2, 1, 0, 3), mode) for call in (anypad.compat.torch.pad, F.pad)]
+            assert torch.equal(*ys)
+            assert ys[0].stride() == ys[1].stride()
+            if x.requires_grad:
+                assert torch.equal(*(torch.autograd.grad(y, x, y)[0] for y in ys))
+    finally:
+        torch.set_num_threads(before)
 
 
 @pytest.mark.parametrize("mode", MODES)

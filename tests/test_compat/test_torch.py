@@ -153,6 +153,16 @@ def test_strides_are_torchs_so_that_view_works(mode):
         assert pad(x, (1, 1, 1, 0), mode).stride() == torch_pad(x, (1, 1, 1, 0), mode).stride()
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.half, torch.double, torch.int8], ids=str)
+@pytest.mark.parametrize("mode", MODES)
+def test_autocast_gives_torchs_type(mode, dtype):
+    for count in (1, 2, 3):
+        x = counting(1, *[3] * count).to(dtype)
+        with torch.autocast("cpu"):
+            check_against_torch(x, (1, 2) * count, mode)
+        check_against_torch(x, (1, 2) * count, mode)
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_gradients_are_torchs(mode):
     x = counting(2, 4, 5).requires_grad_()

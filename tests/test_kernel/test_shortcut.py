@@ -33,17 +33,27 @@ def assert_agrees(x, widths, mode="constant", value=0, axes=None, interior=0):
     return got is not None
 
 
-@settings(max_examples=600)
-@given(st.data(), strategies.shapes(3, 60))
-def test_any_arguments(data, shape):
-    x = data.draw(strategies.arrays(shape, "f4"))
-    axes = data.draw(st.sampled_from([None, None, -1, 0, (), (-1, 0), [1, 0], (0, 0), 5, True]))
-    count = len(axes) if isinstance(axes, tuple | list) else x.ndim if axes is None else 1
-    each = st.lists(pairs, min_size=count, max_size=count)
-    given_widths = data.draw(each | pairs | st.dictionaries(axis_numbers, pairs, max_size=3))
-    mode = data.draw(st.sampled_from([*MODES, "constant", "zeros", "replicate", "circular", "é"]))
-    interior = data.draw(st.sampled_from([0, 0, 0, 0, 1, 2, -1, False, 2**63 - 1]))
-    assert_agrees(x, given_widths, mode, 1.5, axes, interior)
+def test_any_arguments():
+    taken = []
+
+    @settings(max_examples=600)
+    @given(st.data(), strategies.shapes(3, 60))
+    def check(data, shape):
+        x = data.draw(strategies.arrays(shape, "f4"))
+        axes = data.draw(st.sampled_from([None, None, -1, 0, (), (-1, 0), [1, 0], (0, 0), 5, True]))
+        count = len(axes) if isinstance(axes, tuple | list) else x.ndim if axes is None else 1
+        each = st.lists(pairs, min_size=count, max_size=count)
+        given_widths = data.draw(each | pairs | st.dictionaries(axis_numbers, pairs, max_size=3))
+        mode = data.draw(st.sampled_from([*MODES, "zeros", "replicate", "circular", "é"]))
+        interior = data.draw(st.sampled_from([0, 0, 0, 0, 0, 0, 1, 2, -1, False, 2**63 - 1]))
+        if assert_agrees(x, given_widths, mode, 1.5, axes, interior):
+            taken.append((mode, type(given_widths)))
+
+    check()
+    # A shortcut that declined every call would agree with anything.
+    assert len(taken) >= 60
+    assert len({mode for mode, _ in taken}) == 8
+    assert {int, tuple, list, dict} <= {form for _, form in taken}
 
 
 def test_any_scalar_fill():
@@ -59,8 +69,8 @@ def test_any_scalar_fill():
     others = [True, False, None, "1", 1j, np.float32(2.5), np.uint8(3), np.float16(-1), np.True_]
     values = [0, 1, 2, -1, *limits, *nans, *floats, 2.0**63, math.inf, -math.inf, *others]
     for dtype in [*"?bBhHiIlLqQefdgFD", ">f4", "M8[s]", "S2", ml_dtypes.bfloat16]:
-        for value in values:
-            assert_agrees(np.ones(1, dtype), 1, value=value)
+        taken = [value for value in values if assert_agrees(np.ones(1, dtype), 1, value=value)]
+        assert bool(taken) == (dtype not in ("g", ">f4", "M8[s]", "S2")), dtype
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import sysconfig
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +15,7 @@ import anypad
 from anypad.core.spec import MODES
 
 pytestmark = pytest.mark.usefixtures("restore_threads")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="asks Linux about the process")
 
 
 def run_python(code):
@@ -70,6 +72,12 @@ def test_the_gil_is_released():
         watcher.join()
 
 
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="the GIL is always on")
+def test_the_kernel_does_not_turn_on_the_gil():
+    assert run_python("import sys, anypad; print(sys._is_gil_enabled())") == ["False"]
+
+
+@on_linux
 def test_a_child_forked_in_the_middle_of_a_pad_has_its_own_threads():
     output = run_python("""
 import os, threading, numpy as np, anypad
@@ -90,6 +98,7 @@ for _ in range(10):
     assert output == ["0"] * 10
 
 
+@on_linux
 def test_memory_beyond_the_result_is_under_a_mebibyte():
     (kibibytes,) = run_python("""
 import numpy as np, anypad
@@ -107,6 +116,7 @@ print(peak() - before)
     assert int(kibibytes) < 1024
 
 
+@on_linux
 def test_the_default_is_the_cpus_that_the_process_may_use():
     output = run_python("""
 import os, anypad

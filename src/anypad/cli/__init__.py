@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from anypad import kernel
 from anypad.cli.convert import convert
 from anypad.cli.explain import Command, explain
 from anypad.cli.models import check, fix, verify
@@ -32,7 +33,7 @@ def _show_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
-        typer.echo(f"anypad {version('anypad')}")
+        typer.echo(f"anypad {version('anypad')} ({kernel.describe()})")
         raise typer.Exit
 
 

@@ -39,6 +39,12 @@ def since(version: str) -> bool:
     return "torch" not in sys.modules or sys.modules["torch"].__version__ >= version
 
 
+def widens(operator: str) -> bool:
+    """Whether autocast runs this pad in float32 on the CPU. It has no rule on other devices."""
+    registered = sys.modules["torch"]._C._dispatch_has_kernel_for_dispatch_key
+    return bool(registered(f"aten::{operator}", "AutocastCPU"))
+
+
 def misuse(rank: int, flat: Sequence[Size], mode: str, value: Any) -> str | None:
     """Why these arguments mean nothing, whatever kernels there are."""
     if len(flat) % 2 or len(flat) > 2 * rank:
@@ -64,7 +70,7 @@ def enforce(shape: Sequence[Size], dtype: str, flat: list[Size], mode: str, valu
         reason = f"torch has no '{mode}' kernel for these"
     elif known and (found := size_refusal(shape, flat, mode)):
         kind, reason = RuntimeError, f"torch {found}"
-    elif mode in ("reflect", "replicate") and dtype not in _KERNEL_TYPES:
+    elif not _has_kernel(mode, count // 2, dtype):
         reason = f"torch has no '{mode}' kernel for {dtype}"
     else:
         return
@@ -76,6 +82,12 @@ def enforce(shape: Sequence[Size], dtype: str, flat: list[Size], mode: str, valu
         nearest = _nearest(tuple(shape), dtype, flat, mode, value)
         message += f". The nearest call that torch accepts is {nearest}"
     raise kind(message)
+
+
+def _has_kernel(mode: str, axes: int, dtype: str) -> bool:
+    if dtype.startswith(("qint", "quint")):
+        return mode == "constant" or (mode == "reflect" and axes < 3)
+    return mode not in ("reflect", "replicate") or dtype in _KERNEL_TYPES
 
 
 def size_refusal(
@@ -151,7 +163,10 @@ def _nearest(shape: tuple[int, ...], dtype: str, flat: list[int], mode: str, val
         form = fitted(shape, [int(width) for width in widths], mode)
         if size_refusal(form.shape, form.flat, mode, repeatable=True):
             continue
-        if mode in ("reflect", "replicate") and dtype not in _KERNEL_TYPES:
+        has_kernel = _has_kernel(mode, len(form.flat) // 2, dtype)
+        if not has_kernel and dtype.startswith("q"):
+            form = form._replace(prepare=f".dequantize(){form.prepare}")
+        elif not has_kernel:
             wider = "long" if "int" in dtype else "cfloat" if "complex" in dtype else "float"
             prepare, restore = f".{wider}(){form.prepare}", f"{form.restore}.to(x.dtype)"
             form = form._replace(prepare=prepare, restore=restore)

@@ -1,7 +1,7 @@
 """`torch.nn.functional.pad`: flat pairs, last axis first. Reflect and replicate pad first."""
 
 import math
-import sys
+from sys import modules
 from typing import Any
 
 import numpy as np
@@ -34,8 +34,7 @@ MODES: dict[str, Mode] = {
     "symmetric": "symmetric",
 }
 PAD_FIRST: tuple[Mode, ...] = ("reflect", "edge")
-# torch refuses a fill just past a float's top value, which anypad rounds down to it.
-_IN_EVERY_FLOAT = 240
+_OPERATORS = {"reflect": "reflection_pad", "replicate": "replication_pad"}
 
 
 def pad(
@@ -45,10 +44,18 @@ def pad(
 
     With `strict=True` it refuses what torch refuses, and names the nearest call torch accepts.
     """
+    # Dynamo must not see the table of shortcuts, which grows: it would compile again.
+    torch = modules.get("torch")
+    if torch is not None and not torch.compiler.is_dynamo_compiling():
+        shortcut = not strict and type(mode) is str and mode in MODES and SHORTCUTS.get(type(input))
+        if shortcut and (value is None or mode == "constant" or (type(value) is int and not value)):
+            if mode in _OPERATORS and input.itemsize < 4 and type(pad) in (tuple, list):
+                input = _autocast(input, mode, len(pad) // 2)
+            y = shortcut(input, pad, mode, 0 if value is None else value, None, 0, True)
+            if y is not None:
+                return y
     if is_recorded(input):
         return record(__name__, "pad", input, pad, mode, value, strict=strict)
-    if not strict and (y := _usual(input, pad, mode, value)) is not None:
-        return y
     x = as_array(input)
     backend = backend_for(x)
     if strict:
@@ -57,6 +64,8 @@ def pad(
     if not isinstance(mode, str):
         raise TypeError(f"mode must be a string, not {brief(mode)}")
     named_mode(mode, MODES, NotImplementedError)
+    if _is_tensor(x):
+        x = _autocast(x, mode, len(flat) // 2)
     if strict:
         limits.enforce(backend.shape(x), dtype_name(x), flat, mode, value)
     elif misuse := limits.misuse(x.ndim, flat, mode, value):
@@ -67,33 +76,12 @@ def pad(
     return laid_out(y, x, keeps_channels_last=mode != "circular")
 
 
-def _usual(x: Any, flat: Any, mode: Any, value: Any) -> Any:
-    """The result of a call that means the same to `anypad.pad`, or None."""
-    shortcut = SHORTCUTS.get(type(x))
-    if shortcut is None or type(flat) not in (tuple, list) or type(mode) is not str:
-        return None
-    for width in flat:
-        if type(width) is not int or (width < 0 and mode in ("reflect", "replicate")):
-            return None
-    if value is None:
-        value = 0
-    elif type(value) not in (int, float) or (value and mode != "constant"):
-        return None
-    elif abs(value) > _IN_EVERY_FLOAT and max(flat, default=0) > 0:
-        value = cast(value, x)
-    if len(flat) == 2:
-        widths = {-1: flat}
-    elif len(flat) == 4:
-        widths = {-2: flat[2:], -1: flat[:2]}
-    elif len(flat) == 6:
-        widths = {-3: flat[4:], -2: flat[2:4], -1: flat[:2]}
-    else:
-        return None
-    if mode not in MODES:
-        return None
-    c_order = mode == "circular" or x.ndim < 4 or x.is_contiguous()
-    y = shortcut(x, widths, mode, value, None, 0, c_order)
-    return y if c_order or y is None else laid_out(y, x, keeps_channels_last=True)
+def _autocast(x: Any, mode: str, count: int) -> Any:
+    """As autocast gives it to torch's operator for this pad, some of which it runs in float32."""
+    if mode not in _OPERATORS or not 1 <= count <= 3 or x.itemsize > 2 or not x.is_cpu:
+        return x
+    on = modules["torch"].is_autocast_enabled("cpu") and x.is_floating_point()
+    return x.float() if on and limits.widens(f"{_OPERATORS[mode]}{count}d") else x
 
 
 def _spec(rank: int, flat: list[Any], name: str) -> PadSpec:
@@ -132,7 +120,7 @@ def cast(value: Any, x: Any) -> Any:
         if low <= value <= high or (high < value < high + 1 and limits.since("2.14")):
             return int(value)
     elif _is_tensor(x) and x.is_floating_point() and abs(value) != math.inf:
-        top = sys.modules["torch"].finfo(x.dtype).max
+        top = modules["torch"].finfo(x.dtype).max
         bounds = (-top, top) if abs(value) > top else None
     if bounds:
         raise RuntimeError(
@@ -146,7 +134,7 @@ def laid_out(y: Any, x: Any, keeps_channels_last: bool) -> Any:
     """`y` contiguous or channels_last, as torch's result is: callers go on to `view` it."""
     if not _is_tensor(x) or x.is_contiguous():
         return y
-    torch = sys.modules["torch"]
+    torch = modules["torch"]
     layout = torch.channels_last if y.ndim == 4 else torch.channels_last_3d
     if keeps_channels_last and y.is_contiguous(memory_format=layout):
         # To torch, `image.permute(2, 0, 1)[None]` is not channels_last: its batch stride is small.

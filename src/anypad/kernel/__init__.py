@@ -1,28 +1,56 @@
 """The native kernel's Python face: arrays of plain bytes, a spec and an output buffer."""
 
 from collections.abc import Sequence
-from typing import Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 from numpy.typing import NDArray
 
 from anypad.core.arguments import parse_integer
 from anypad.core.spec import LARGEST_SIZE, MODES, PadSpec
-from anypad.kernel import _native
-from anypad.kernel._native import empty_like, try_pad, try_pad_tensor, try_stack, use_torch, view
+from anypad.kernel import fallback
 
 __all__ = [
+    "Pads",
+    "describe",
     "empty_like",
     "get_num_threads",
+    "is_native",
     "pad_gradient",
     "pad_into",
+    "pads_of",
     "set_num_threads",
+    "try_gradient_tensor",
     "try_pad",
     "try_pad_tensor",
     "try_spec_tensor",
     "try_stack",
+    "use_shortcut",
     "use_torch",
     "view",
 ]
+
+Pads: TypeAlias = tuple[tuple[int, int, int, int, int, tuple[int, int], bool], ...]
+"""A spec as the native kernel reads it."""
+
+try:
+    import anypad.kernel._native as _native
+except ModuleNotFoundError as error:
+    # Only a kernel that was never built. One that fails to load is a fault, and must show.
+    if error.name != "anypad.kernel._native":
+        raise
+    is_native = False
+else:
+    is_native = True
+
+if TYPE_CHECKING or is_native:
+    empty_like, view = _native.empty_like, _native.view
+    use_torch, use_shortcut = _native.use_torch, _native.use_shortcut
+    try_pad, try_stack, try_pad_tensor = _native.try_pad, _native.try_stack, _native.try_pad_tensor
+    try_spec_tensor, try_gradient_tensor = _native.try_spec_tensor, _native.try_gradient_tensor
+else:
+    empty_like, view = fallback.empty_like, fallback.view
+    use_torch = use_shortcut = try_pad = try_stack = fallback.decline
+    try_pad_tensor = try_spec_tensor = try_gradient_tensor = fallback.decline
 
 _MOST_THREADS = 2**16
 # The index of each type's real part in Real, in cpp/kernel.h.
@@ -49,12 +77,10 @@ def pad_into(
     Each fill has one element, or the data's rank and length 1 on every padded axis. `on_torch`
     chooses torch's threads over anypad's own.
     """
-    _native.pad_into(x, _pads(spec), tuple(fills), out, on_torch)
-
-
-def try_spec_tensor(x: Any, spec: PadSpec, value: Any) -> Any:
-    """A new CPU tensor, or None if the fill is unusual. The spec must have a result."""
-    return _native.try_spec_tensor(x, _pads(spec), value, x.dtype)
+    if is_native:
+        _native.pad_into(x, pads_of(spec), tuple(fills), out, on_torch)
+    else:
+        fallback.pad_into(x, spec, fills, out)
 
 
 def pad_gradient(
@@ -63,6 +89,7 @@ def pad_gradient(
     """Write to each element of `out` the sum of `grad` over the places that a pad copies it to.
 
     The 16-bit types are summed in float32. The bits are the same at any number of threads.
+    It needs the native kernel.
     """
     real = _REALS.get(grad.dtype.type.__name__)
     if real is None or not grad.dtype.isnative or out.dtype != grad.dtype:
@@ -70,7 +97,7 @@ def pad_gradient(
             f"a gradient and its output need one type of {', '.join(_REALS)}, "
             f"not {grad.dtype} and {out.dtype}"
         )
-    _native.pad_gradient(grad, _pads(spec), real, out, on_torch)
+    _native.pad_gradient(grad, pads_of(spec), real, out, on_torch)
 
 
 def set_num_threads(n: SupportsIndex) -> None:
@@ -78,16 +105,24 @@ def set_num_threads(n: SupportsIndex) -> None:
     count = parse_integer(n, "the number of threads")
     if not 1 <= count <= _MOST_THREADS:
         raise ValueError(f"the number of threads must be from 1 to {_MOST_THREADS}, not {count}")
-    _native.set_num_threads(count)
+    if is_native:
+        _native.set_num_threads(count)
 
 
 def get_num_threads() -> int:
     """The most threads that a pad uses: by default, the CPUs that this process may run on."""
-    return _native.get_num_threads()
+    return _native.get_num_threads() if is_native else 1
 
 
-def _pads(spec: PadSpec) -> list[tuple[int, int, int, int, int, tuple[int, int], bool]]:
-    return [
+def describe() -> str:
+    """Which kernel is in use."""
+    if is_native:
+        return f"native kernel, {_native.instruction_sets()[-1]}"
+    return "NumPy fallback; reinstall with a C++17 compiler for the native kernel"
+
+
+def pads_of(spec: PadSpec) -> Pads:
+    return tuple(
         (
             pad.axis,
             pad.before,
@@ -98,4 +133,4 @@ def _pads(spec: PadSpec) -> list[tuple[int, int, int, int, int, tuple[int, int],
             pad.crop_first,
         )
         for pad in spec.active
-    ]
+    )

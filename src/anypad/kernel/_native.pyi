@@ -3,31 +3,41 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 # axis, before, after, the mode's index in MODES, interior, fills, crop_first
-_Pad: TypeAlias = tuple[int, int, int, int, int, tuple[int, int], bool]
+_Pads: TypeAlias = tuple[tuple[int, int, int, int, int, tuple[int, int], bool], ...]
 
 def try_pad(
     x: Any, widths: Any, mode: Any, value: Any, axes: Any, interior: Any, out: Any, /
 ) -> NDArray[Any] | None:
     """`anypad.pad` on an ndarray, or None, with nothing written, if unusual or wrong."""
 
-def use_torch(allocate: Any, parallel_for: int, get_num_threads: int, /) -> None:
-    """`allocate(shape, strides, dtype)`, and the addresses of two functions of torch, or zeros."""
+def use_torch(torch: Any, exchange: Any, allocate: Any, parallel_for: int, count: int, /) -> bool:
+    """Returns whether `exchange` is a DLPack capsule that it can read tensors through.
+
+    It calls `allocate(shape, strides, dtype)`. The integers are addresses of functions, or zeros.
+    """
+
+def use_shortcut(
+    signs: tuple[Any, ...], levels: dict[str, Any], level: str, is_watched: Any, record: Any, /
+) -> None:
+    """What the three functions below ask of Python.
+
+    They call `is_watched()` only if a function in `signs` is true, or `levels[level]` is 0 or more.
+    Where `x` needs a gradient, its pad is `record(x, y, widths, mode, axes, interior, as_torch)`.
+    """
 
 def try_pad_tensor(
-    x: Any,
-    widths: Any,
-    mode: Any,
-    value: Any,
-    axes: Any,
-    interior: Any,
-    dtype: Any,
-    c_order: bool,
-    /,
+    x: Any, widths: Any, mode: Any, value: Any, axes: Any, interior: Any, as_torch: bool, /
 ) -> Any:
-    """`try_pad` from a CPU tensor to a new one. It sees no lazy sign or conjugate."""
+    """`try_pad` from a CPU tensor to a new one.
 
-def try_spec_tensor(x: Any, pads: list[_Pad], value: Any, dtype: Any, /) -> Any:
-    """The same, of a valid spec."""
+    With `as_torch`, the widths and the result's memory order are those of `F.pad`.
+    """
+
+def try_spec_tensor(x: Any, pads: _Pads, value: Any, /) -> Any:
+    """The same, of a valid spec. It records no gradient."""
+
+def try_gradient_tensor(grad: Any, pads: _Pads, shape: tuple[int, ...], /) -> Any:
+    """The gradient of that pad for data of this shape, or None if the type is no real float."""
 
 def try_stack(
     arrays: tuple[Any, ...], halves: int, value: Any, out: NDArray[Any], on_torch: bool, /
@@ -35,10 +45,10 @@ def try_stack(
     """Pad each array into its row of `out`, with `halves` of what it lacks before it."""
 
 def pad_into(
-    x: NDArray[Any], pads: list[_Pad], fills: tuple[Any, ...], out: NDArray[Any], on_torch: bool, /
+    x: NDArray[Any], pads: _Pads, fills: tuple[Any, ...], out: NDArray[Any], on_torch: bool, /
 ) -> None: ...
 def pad_gradient(
-    grad: NDArray[Any], pads: list[_Pad], real: int, out: NDArray[Any], on_torch: bool, /
+    grad: NDArray[Any], pads: _Pads, real: int, out: NDArray[Any], on_torch: bool, /
 ) -> None: ...
 def empty_like(x: NDArray[Any], shape: tuple[int, ...], /) -> NDArray[Any]:
     """An uninitialised array with the dtype and memory order of `x`."""

@@ -19,6 +19,7 @@ try:
 except ImportError as error:
     raise missing_extra("torch", error) from error
 
+from anypad.torch.checks import check_fill, check_pad
 from anypad.torch.convolution import conv
 from anypad.torch.switching import set_padding
 
@@ -85,6 +86,7 @@ class Pad(nn.Module):
         self.widths, self.mode, self.axes, self.interior = map(
             _plain, (widths, mode, axes, interior)
         )
+        check_pad(self.widths, self.mode, value, self.axes, self.interior)
         if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
             self.register_buffer("value", value)
         else:
@@ -128,6 +130,8 @@ class _DropIn(nn.Module):
         else:
             padding = parse_integer(padding, "a width")
         super().__init__(padding, *args, **options)
+        if (value := getattr(self, "value", None)) is not None:
+            check_fill(value, single=True)
 
     def forward(self, input: Tensor) -> Any:
         return pad_as_torch(input, self.padding, self._mode, getattr(self, "value", None))

@@ -10,6 +10,7 @@ from anypad.core.sizes import Arithmetic, Size, is_known
 from anypad.core.spec import AxisPad, Mode, PadSpec
 from anypad.core.windows import Window
 from anypad.fitting import on_sides
+from anypad.kernel import Pads, pads_of
 
 
 @dataclass(frozen=True)
@@ -17,23 +18,33 @@ class Plan:
     """Pad by `spec`, flip the weight, and give torch's convolution the rest."""
 
     spec: PadSpec
+    fills: tuple[Any, ...]
+    pads: Pads
+    """The spec again, as the kernel reads it. Empty if torch's zeros are all the border."""
     flipped: tuple[int, ...]
     stride: tuple[int, ...]
     zeros: tuple[int, ...]
     dilation: tuple[int, ...]
+    groups: int
 
 
 def plan_for(
     shape: Sequence[Size],
-    kernel: Sequence[int],
+    weight_shape: Sequence[Any],
     stride: Any,
     padding: Any,
     dilation: Any,
+    groups: Any,
     mode: Any,
     value: Any,
     sizes: Arithmetic,
-) -> tuple[Plan, tuple[Any, ...]]:
-    """The plan and its fills. The last axes of `shape` are the kernel's."""
+) -> Plan:
+    if not 3 <= len(weight_shape) <= 5 or len(weight_shape) - len(shape) not in (0, 1):
+        raise PadError(
+            f"the weight has shape {tuple(weight_shape)}; give (batch, in, *lengths) and "
+            "(out, in / groups, *kernel), with 1 to 3 spatial axes"
+        )
+    kernel = [int(taps) for taps in weight_shape[2:]]
     rank, count = len(shape), len(kernel)
     axes = range(rank - count, rank)
     strides, dilations = _steps(stride, "stride", count), _steps(dilation, "dilation", count)
@@ -57,19 +68,22 @@ def plan_for(
                 f"axis {pad.axis} has {length} elements once padded, but the kernel reaches over "
                 f"{reach}; pad more, or use padding='same'"
             )
-        free = 0
-        if pad.mode == "constant" and _is_plain_zero(value):
-            free = max(min(pad.before, pad.after), 0) if is_known(pad.before, pad.after) else 0
-            pad = replace(pad, before=pad.before - free, after=pad.after - free)
-        if not free and taps > 1 and is_known(length, pad.before, pad.after):
+        if taps > 1 and is_known(shape[pad.axis], pad.before, pad.after):
             span = (length - reach) // step * step + 1
             pad, gap = _drawn_in(pad, shape[pad.axis], span, taps, gap)
+        free = 0
+        if pad.mode == "constant" and _is_plain_zero(value) and is_known(pad.before, pad.after):
+            free = max(min(pad.before, pad.after), 0)
+            pad = replace(pad, before=pad.before - free, after=pad.after - free)
         if gap < 0:
             flipped.append(pad.axis - rank)
         pads.append(pad)
         zeros.append(free)
         gaps.append(abs(gap))
-    return Plan(PadSpec(tuple(pads)), tuple(flipped), strides, tuple(zeros), tuple(gaps)), fills
+    spec, groups = PadSpec(tuple(pads)), parse_integer(groups, "groups")
+    return Plan(
+        spec, fills, pads_of(spec), tuple(flipped), strides, tuple(zeros), tuple(gaps), groups
+    )
 
 
 def spatial_modes(mode: Any, rank: int, count: int) -> tuple[Mode, ...]:

@@ -5,12 +5,11 @@ from typing import Any
 
 import torch
 
-from anypad.arrays import SHORTCUTS
 from anypad.arrays.operands import check_out
-from anypad.arrays.tensors import cpu, lowered, native, shortcut
+from anypad.arrays.tensors import cpu, lowered, native, quantized, shortcut
 from anypad.arrays.tensors.dimensions import Dimensions, shape
 from anypad.arrays.tensors.fills import tensor_fill
-from anypad.arrays.tensors.memory import PLAIN_TYPES, in_reach
+from anypad.arrays.tensors.memory import in_reach
 from anypad.core.errors import PadError
 from anypad.core.sizes import Size
 from anypad.core.spec import PadSpec
@@ -18,12 +17,18 @@ from anypad.core.spec import PadSpec
 __all__ = ["pad", "shape", "sizes", "stack", "trues"]
 
 sizes = Dimensions()
-SHORTCUTS.update(dict.fromkeys(PLAIN_TYPES, shortcut.pad))
+shortcut.register()
 
 
 def pad(x: torch.Tensor, spec: PadSpec, fills: Sequence[Any], out: Any = None) -> Any:
     lengths = shape(x)
     padded = spec.output_shape(lengths, sizes)
+    if x.is_quantized:
+        if out is not None:
+            raise TypeError("out= cannot be used with quantized tensors; assign the result instead")
+        stored = quantized.integers(x, spec)
+        fills = [quantized.fill(fill, x, spec, lengths) for fill in fills]
+        return quantized.like(x, pad(stored, spec, fills))
     cast = [tensor_fill(fill, x, spec, lengths) for fill in fills]
     tensors = [fill for fill in cast if isinstance(fill, torch.Tensor)]
     learned = any(fill.requires_grad for fill in tensors) and torch.is_grad_enabled()
@@ -44,6 +49,8 @@ def pad(x: torch.Tensor, spec: PadSpec, fills: Sequence[Any], out: Any = None) -
 
 
 def stack(arrays: Sequence[torch.Tensor]) -> torch.Tensor:
+    if arrays[0].is_quantized:
+        return quantized.stack(arrays)
     return torch.stack(list(arrays))
 
 

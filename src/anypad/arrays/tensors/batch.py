@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
+from anypad.arrays.tensors.lent import view
 from anypad.arrays.tensors.memory import NO_MEMORY, PLAIN_TYPES, is_watched, numpy_dtype
-from anypad.kernel import view
 
 Sides = Callable[[int], tuple[int, int]]
 
@@ -14,7 +14,7 @@ Sides = Callable[[int], tuple[int, int]]
 def views(items: Sequence[Any]) -> tuple[Any, ...] | None:
     """The memory of real CPU tensors of one type and rank, as NumPy arrays. None for others."""
     dtype, rank = items[0].dtype, items[0].ndim
-    if is_watched() or dtype.is_complex or items[0].is_quantized:
+    if is_watched() or dtype.is_complex or items[0].is_quantized or not items[0].is_cpu:
         return None
     for x in items:
         if type(x) not in PLAIN_TYPES or x.dtype is not dtype or x.ndim != rank or x.is_neg():

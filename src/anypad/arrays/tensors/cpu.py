@@ -1,6 +1,5 @@
 """CPU tensors on the native kernel, through NumPy views of their memory."""
 
-import ctypes
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,26 +8,8 @@ import torch
 from anypad import kernel
 from anypad.arrays import ndarray
 from anypad.arrays.tensors.fills import Fill
-from anypad.arrays.tensors.memory import (
-    in_reach,
-    resolved,
-    typed_view,
-)
+from anypad.arrays.tensors.memory import in_reach, resolved, typed_view
 from anypad.core.spec import PadSpec
-
-
-def _address(name: str) -> int:
-    """Of a function in torch's stable C interface, or 0 if this build does not show it."""
-    function = getattr(ctypes.CDLL(torch._C.__file__), name, None)
-    return ctypes.cast(function or 0, ctypes.c_void_p).value or 0
-
-
-# The allocator of Inductor's kernels skips the dispatcher, which costs more than a small pad.
-kernel.use_torch(
-    torch._C._dynamo.guards._empty_strided_cpu,  # type: ignore[attr-defined]
-    _address("torch_parallel_for"),
-    _address("torch_get_num_threads"),
-)
 
 
 def pad_into(x: torch.Tensor, spec: PadSpec, fills: Sequence[Fill], out: torch.Tensor) -> None:

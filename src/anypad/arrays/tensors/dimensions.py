@@ -13,10 +13,10 @@ from anypad.lowering.builder import IndexOp
 
 
 def shape(x: torch.Tensor) -> tuple[Size, ...]:
-    if x.is_nested or x.layout is not torch.strided or x.is_quantized:
+    if x.is_nested or x.layout is not torch.strided:
         raise TypeError(
-            "cannot pad a sparse, nested or quantized tensor; "
-            "make a plain one with to_dense(), unbind() or dequantize()"
+            "cannot pad a sparse, MKL-DNN or nested tensor; "
+            "make a plain one with to_dense() or unbind()"
         )
     lengths = tuple(x.shape)
     return lengths if is_known(*lengths) else tuple(map(Dimensions().integer, lengths))

@@ -18,13 +18,20 @@ from torch._C import (
 from torch._ops import _len_torch_dispatch_stack_pre_dispatch as _pre_dispatch_modes
 from torch.autograd import forward_ad
 
+from anypad.arrays.tensors.lent import view
 from anypad.core.errors import missing_extra
-from anypad.kernel import view
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 # What `view` raises for a tensor that is sparse, nested or batched, or on another device.
 NO_MEMORY = (RuntimeError, BufferError)
 BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+# `is_watched` is false unless one of these is true, or forward mode is on. The kernel asks them.
+SIGNS_OF_WATCHING = (
+    _is_tracing,
+    _len_torch_dispatch_stack,
+    _transforming,
+    _is_torch_function_mode_enabled,
+)
 
 
 def is_watched() -> bool:

@@ -14,6 +14,7 @@ from anypad.arrays.tensors import cpu
 from anypad.arrays.tensors.fills import Fill
 from anypad.arrays.tensors.memory import allocated, empty_like, in_reach, resolved
 from anypad.core.spec import PadSpec
+from anypad.kernel import is_native, pads_of, try_gradient_tensor
 
 _SUMMED = {torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.cfloat, torch.cdouble}
 
@@ -59,14 +60,14 @@ class _Pad(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> Any:
-        return _gradient(grad, ctx.spec, ctx.shape), None, None
+        return gradient(grad, ctx.spec, ctx.shape), None, None
 
 
 class _Gradient(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, grad: torch.Tensor, spec: PadSpec, shape: Sequence[int]) -> Any:
         ctx.spec = spec
-        return _gradient(grad, spec, shape)
+        return gradient(grad, spec, shape)
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> Any:
@@ -76,11 +77,16 @@ class _Gradient(torch.autograd.Function):
         return tensors.pad(grad, ctx.spec, [0] * slots), None, None
 
 
-def _gradient(grad: torch.Tensor, spec: PadSpec, shape: Sequence[int]) -> Any:
+def gradient(grad: torch.Tensor, spec: PadSpec, shape: Sequence[int]) -> Any:
+    """Of a pad, for data of this shape. It can be differentiated again."""
+    again = grad.requires_grad and torch.is_grad_enabled()
+    usual = not again and type(grad) is torch.Tensor
+    if usual and (out := try_gradient_tensor(grad, pads_of(spec), tuple(shape))) is not None:
+        return out
     kernel = kernel_for(grad)
-    if kernel is None or grad.dtype not in _SUMMED:
+    if kernel is None or grad.dtype not in _SUMMED or (kernel is cpu and not is_native):
         return _gradient_by_operators(grad, spec, shape)
-    if grad.requires_grad and torch.is_grad_enabled():
+    if again:
         return _Gradient.apply(grad, spec, shape)  # type: ignore[no-untyped-call]
     out = empty_like(grad, shape)
     kernel.pad_gradient(resolved(grad), spec, out)
@@ -88,7 +94,7 @@ def _gradient(grad: torch.Tensor, spec: PadSpec, shape: Sequence[int]) -> Any:
 
 
 def _gradient_by_operators(grad: torch.Tensor, spec: PadSpec, shape: Sequence[int]) -> torch.Tensor:
-    """For a backward pass that is batched or captured, though its forward pass was not."""
+    """For a backward pass that is batched or captured, or that has no native kernel."""
     total = (
         grad
         if grad.dtype in (torch.float64, torch.cdouble)

@@ -1,50 +1,32 @@
-"""The usual call on a CPU tensor. Each step here shows in the time of a small pad."""
+"""The usual call on a CPU tensor. The kernel reads it, and comes here only for a gradient."""
 
 from functools import lru_cache
 from typing import Any
 
-import torch
+from torch import Tensor, is_grad_enabled
+from torch.autograd import forward_ad
 
-from anypad.arrays.tensors.memory import NO_MEMORY, is_watched
+from anypad import kernel
+from anypad.arrays import SHORTCUTS
+from anypad.arrays.tensors.memory import PLAIN_TYPES, SIGNS_OF_WATCHING, is_watched
 from anypad.arrays.tensors.native import with_gradient
 from anypad.core.arguments import parse_pad
 from anypad.core.spec import PadSpec
-from anypad.kernel import try_pad_tensor, try_spec_tensor
-
-# DLPack shows no conjugate flag, and gives narrower integers the name of a byte.
-_USUAL = {
-    *(torch.bool, torch.bfloat16, torch.float16, torch.float32, torch.float64),
-    *(getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)),
-}
 
 
-def pad(
-    x: torch.Tensor, widths: Any, mode: Any, value: Any, axes: Any, interior: Any, c_order: bool
+def register() -> None:
+    kernel.use_shortcut(SIGNS_OF_WATCHING, vars(forward_ad), "_current_level", is_watched, _record)
+    SHORTCUTS.update(dict.fromkeys(PLAIN_TYPES, kernel.try_pad_tensor))
+
+
+def _record(
+    x: Tensor, y: Tensor, widths: Any, mode: str, axes: Any, interior: int, as_torch: bool
 ) -> Any:
-    """`anypad.pad`, or None if the call is unusual."""
-    dtype = x.dtype
-    if dtype not in _USUAL or not x.is_cpu or x.is_neg() or is_watched():
-        return None
-    try:
-        y = try_pad_tensor(x, widths, mode, value, axes, interior, dtype, c_order)
-    except NO_MEMORY:
-        return None
-    if x.requires_grad and y is not None and torch.is_grad_enabled():
-        return with_gradient(x, y, _spec(x.ndim, widths, mode, axes, interior))
-    return y
-
-
-def pad_by_spec(x: torch.Tensor, spec: PadSpec, value: Any) -> Any:
-    """The same, for a plain tensor that nothing watches, and a spec that has a result."""
-    if x.dtype not in _USUAL or not x.is_cpu or x.is_neg():
-        return None
-    try:
-        y = try_spec_tensor(x, spec, value)
-    except NO_MEMORY:
-        return None
-    if x.requires_grad and y is not None and torch.is_grad_enabled():
-        return with_gradient(x, y, spec)
-    return y
+    if not is_grad_enabled():
+        return y
+    if as_torch:
+        widths = {-1 - i // 2: (widths[i], widths[i + 1]) for i in range(0, len(widths), 2)}
+    return with_gradient(x, y, _spec(x.ndim, widths, mode, axes, interior))
 
 
 def _spec(rank: int, widths: Any, mode: str, axes: Any, interior: int) -> PadSpec:

@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "python.h"
+#include "requests.h"
 
 namespace anypad {
 
@@ -16,8 +16,15 @@ inline bool read_integer(PyObject* object, Size& value) {
   return false;
 }
 
+// Without the GIL, another thread could change a list or a dict while it is read.
+#ifdef Py_GIL_DISABLED
+constexpr bool kReadsInPlace = false;
+#else
+constexpr bool kReadsInPlace = true;
+#endif
+
 inline bool is_sequence(PyObject* object) {
-  return PyTuple_CheckExact(object) || PyList_CheckExact(object);
+  return PyTuple_CheckExact(object) || (kReadsInPlace && PyList_CheckExact(object));
 }
 
 inline bool read_pair(PyObject* object, Size& before, Size& after) {
@@ -49,8 +56,10 @@ class WidthReader {
 
   bool read(PyObject* widths, PyObject* axes) {
     if (PyDict_CheckExact(widths)) {
+      const Owned entries(kReadsInPlace ? Py_NewRef(widths) : PyDict_Copy(widths));
+      if (!entries) return PyErr_Clear(), false;
       PyObject *axis, *entry;
-      for (Py_ssize_t at = 0; PyDict_Next(widths, &at, &axis, &entry);) {
+      for (Py_ssize_t at = 0; PyDict_Next(entries.get(), &at, &axis, &entry);) {
         if (!set(axis, entry)) return false;
       }
       return axes == Py_None;
@@ -97,5 +106,28 @@ class WidthReader {
   const Size interior_;
   std::uint64_t named_ = 0;
 };
+
+// `args` are those of `anypad.pad`, from the widths to the interior. The fill is not read.
+inline bool read_call(Request& request, const Layout& data, Mode mode, PyObject* const* args) {
+  Size interior;
+  start_request(request, data, mode);
+  return read_integer(args[4], interior) && interior >= 0 &&
+         WidthReader(request, interior).read(args[0], args[3]);
+}
+
+// torch's widths: two an axis, from the last. Crops are left to Python, which knows their order.
+inline bool read_flat_call(Request& request, const Layout& data, Mode mode, PyObject* widths) {
+  if (!is_sequence(widths) || Py_SIZE(widths) % 2 || Py_SIZE(widths) > 2 * data.rank) return false;
+  start_request(request, data, mode);
+  PyObject** const flat = PySequence_Fast_ITEMS(widths);
+  for (int i = 0; i < Py_SIZE(widths) / 2; ++i) {
+    AxisPad& pad = request.axes[data.rank - 1 - i];
+    if (!read_integer(flat[2 * i], pad.before) || !read_integer(flat[2 * i + 1], pad.after) ||
+        (mode != Mode::constant && std::min(pad.before, pad.after) < 0) || !is_valid(pad)) {
+      return false;
+    }
+  }
+  return true;
+}
 
 }  // namespace anypad

@@ -28,7 +28,7 @@ inline void stack(PyObject* arrays, int halves, const Fill& fill, PyArrayObject*
     Request request;
     request.host = host;
     for (Size index = begin; index < end; ++index) {
-      start_request(request, as_array(PyTuple_GET_ITEM(arrays, index)), Mode::constant);
+      start_request(request, layout_of(as_array(PyTuple_GET_ITEM(arrays, index))), Mode::constant);
       request.padded = bytes_of(out) + index * PyArray_STRIDE(out, 0);
       for (int i = 0; i < request.rank; ++i) {
         AxisPad& axis = request.axes[i];

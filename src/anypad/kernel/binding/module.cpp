@@ -6,115 +6,33 @@
 #include "layout.h"
 #include "requests.h"
 #include "scalars.h"
-#include "tensors.h"
+#include "tensor_calls.h"
 
 namespace anypad {
 namespace {
-
-// Runs `work`, which moves so many bytes.
-template <class Work>
-void without_gil(Size bytes, const Work& work) {
-  constexpr Size kBrief = 32 << 10;  // done sooner than another thread could use the GIL
-  if (bytes < kBrief) return work();
-  PyThreadState* const state = PyEval_SaveThread();
-  work();
-  PyEval_RestoreThread(state);
-}
-
-template <class Work>
-void run(Request& request, PyArrayObject* padded, const Work& work) {
-  request.padded = bytes_of(padded);
-  Size bytes = request.item, data_bytes = request.item;
-  for (int i = 0; i < request.rank; ++i) {
-    request.axes[i].padded_stride = PyArray_STRIDE(padded, i);
-    bytes *= PyArray_DIM(padded, i);
-    data_bytes *= request.axes[i].length;
-  }
-  without_gil(std::max(bytes, data_bytes), work);
-}
-
-// A call with one fill, if it is usual.
-struct Call {
-  Request request;
-  Byte element[kLargestScalar] = {};
-  npy_intp shape[kMaxRank];
-
-  // `args` are those of `anypad.pad`, from the widths to the interior.
-  bool read(PyArrayObject* x, PyObject* const* args) {
-    Mode mode;
-    Size interior;
-    if (!is_plain(x) || PyArray_ITEMSIZE(x) == 0 || !read_mode(args[1], mode) ||
-        !read_integer(args[4], interior) || interior < 0 ||
-        (mode == Mode::constant && !read_fill(args[2], PyArray_DESCR(x), element))) {
-      return false;
-    }
-    start_request(request, x, mode);
-    return WidthReader(request, interior).read(args[0], args[3]) && find_shape();
-  }
-
-  bool find_shape() {
-    for (int i = 0; i < request.rank; ++i) shape[i] = request.axes[i].padded_length();
-    return size_fits(shape, request.rank, request.item);
-  }
-
-  void write(PyObject* out) {
-    const Fill fill{element, nullptr};
-    run(request, as_array(out), [&] { pad(request, &fill); });
-  }
-
-  PyObject* new_tensor(PyArrayObject* x, PyObject* dtype, bool contiguous) {
-    Owned y(new_tensor_like(x, shape, dtype, contiguous));
-    const Owned out(y ? view(nullptr, y.get()) : nullptr);
-    if (!out || !require(PyArray_ITEMSIZE(as_array(out.get())) == request.item, "the data's type")) {
-      return nullptr;
-    }
-    request.host = torch.threads;
-    write(out.get());
-    return y.release();
-  }
-};
 
 PyObject* try_pad(PyObject*, PyObject* const* args, Py_ssize_t count) {
   if (count != 7) return PyErr_Format(PyExc_TypeError, "try_pad takes 7 arguments");
   PyArrayObject* const x = as_array(args[0]);
   PyObject* out = args[6];
-  Call call;
-  if (!PyArray_CheckExact(args[0]) || !call.read(x, args + 1)) Py_RETURN_NONE;
+  Mode mode;
+  Request request;
+  Byte fill[kLargestScalar] = {};
+  npy_intp shape[kMaxRank];
+  if (!PyArray_CheckExact(args[0]) || !is_plain(x) || PyArray_ITEMSIZE(x) == 0 ||
+      !read_mode(args[2], mode) ||
+      (mode == Mode::constant && !read_fill(args[3], PyArray_DESCR(x), fill)) ||
+      !read_call(request, layout_of(x), mode, args + 1) || !find_shape(request, shape)) {
+    Py_RETURN_NONE;
+  }
   if (out == Py_None) {
-    if (!(out = new_array_like(x, call.shape))) return nullptr;
+    if (!(out = new_array_like(x, shape))) return nullptr;
   } else {
-    if (!can_take_result(out, x, call.shape)) Py_RETURN_NONE;
+    if (!can_take_result(out, x, shape)) Py_RETURN_NONE;
     Py_INCREF(out);
   }
-  call.write(out);
+  pad_with(request, fill, layout_of(as_array(out)));
   return out;
-}
-
-PyObject* try_pad_tensor(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  if (!require(count == 8 && torch.allocate, "use_torch, and then 8 arguments")) return nullptr;
-  const Owned data(view(nullptr, args[0]));
-  if (!data) return nullptr;
-  Call call;
-  if (!call.read(as_array(data.get()), args + 1)) Py_RETURN_NONE;
-  return call.new_tensor(as_array(data.get()), args[6], args[7] == Py_True);
-}
-
-PyObject* try_spec_tensor(PyObject*, PyObject* args) {
-  PyObject *tensor, *pads, *value, *dtype;
-  if (!require(torch.allocate, "use_torch first") ||
-      !PyArg_ParseTuple(args, "OO!OO", &tensor, &PyList_Type, &pads, &value, &dtype)) {
-    return nullptr;
-  }
-  const Owned data(view(nullptr, tensor));
-  if (!data) return nullptr;
-  PyArrayObject* const x = as_array(data.get());
-  Call call;
-  if (!read_pads(call.request, x, pads)) return nullptr;
-  for (int i = 0; i < call.request.rank; ++i) {
-    if (call.request.axes[i].fills[0] || call.request.axes[i].fills[1]) Py_RETURN_NONE;
-  }
-  if (!read_fill(value, PyArray_DESCR(x), call.element) || !call.find_shape()) Py_RETURN_NONE;
-  return call.new_tensor(x, dtype, false);
 }
 
 PyObject* try_stack(PyObject*, PyObject* args) {
@@ -134,19 +52,9 @@ PyObject* try_stack(PyObject*, PyObject* args) {
   Py_RETURN_TRUE;
 }
 
-bool read_request(Request& request, PyArrayObject* data, PyObject* pads, PyArrayObject* padded) {
-  if (!require(is_plain(data) && is_plain(padded) && PyArray_NDIM(data) == PyArray_NDIM(padded) &&
-                   PyArray_ITEMSIZE(data) == PyArray_ITEMSIZE(padded),
-               "two arrays of plain bytes, of one rank and item size") ||
-      !read_pads(request, data, pads)) {
-    return false;
-  }
-  for (int i = 0; i < request.rank; ++i) {
-    if (!require(PyArray_DIM(padded, i) == request.axes[i].padded_length(), "matching shapes")) {
-      return false;
-    }
-  }
-  return true;
+bool read_arrays(Request& request, PyArrayObject* data, PyObject* pads, PyArrayObject* padded) {
+  return require(is_plain(data) && is_plain(padded), "two arrays of plain bytes") &&
+         read_request(request, layout_of(data), pads, layout_of(padded));
 }
 
 // `strides` has room for one an axis.
@@ -170,9 +78,9 @@ PyObject* pad_into(PyObject*, PyObject* args) {
   PyObject *pads, *arrays;
   int on_torch;
   Request request;
-  if (!PyArg_ParseTuple(args, "O!O!O!O!p", &PyArray_Type, &x, &PyList_Type, &pads, &PyTuple_Type,
+  if (!PyArg_ParseTuple(args, "O!O!O!O!p", &PyArray_Type, &x, &PyTuple_Type, &pads, &PyTuple_Type,
                         &arrays, &PyArray_Type, &out, &on_torch) ||
-      !read_request(request, x, pads, out) || PyArray_FailUnlessWriteable(out, "out") < 0) {
+      !read_arrays(request, x, pads, out) || PyArray_FailUnlessWriteable(out, "out") < 0) {
     return nullptr;
   }
   const Size count = PyTuple_GET_SIZE(arrays);
@@ -192,7 +100,7 @@ PyObject* pad_into(PyObject*, PyObject* args) {
   }
   if (!require(fit, "a fill of the right size and shape in each slot")) return nullptr;
   if (on_torch) request.host = torch.threads;
-  run(request, out, [&] { pad(request, fills.data()); });
+  run(request, layout_of(out), [&] { pad(request, fills.data()); });
   Py_RETURN_NONE;
 }
 
@@ -201,9 +109,9 @@ PyObject* sum_into(PyObject*, PyObject* args) {
   PyObject* pads;
   int index, on_torch;
   Request request;
-  if (!PyArg_ParseTuple(args, "O!O!iO!p", &PyArray_Type, &grad, &PyList_Type, &pads, &index,
+  if (!PyArg_ParseTuple(args, "O!O!iO!p", &PyArray_Type, &grad, &PyTuple_Type, &pads, &index,
                         &PyArray_Type, &out, &on_torch) ||
-      !read_request(request, out, pads, grad) || PyArray_FailUnlessWriteable(out, "out") < 0) {
+      !read_arrays(request, out, pads, grad) || PyArray_FailUnlessWriteable(out, "out") < 0) {
     return nullptr;
   }
   const Real real = static_cast<Real>(index);
@@ -212,7 +120,7 @@ PyObject* sum_into(PyObject*, PyObject* args) {
     return nullptr;
   }
   if (on_torch) request.host = torch.threads;
-  run(request, grad, [&] { pad_gradient(request, real); });
+  run(request, layout_of(grad), [&] { pad_gradient(request, real); });
   Py_RETURN_NONE;
 }
 
@@ -221,12 +129,7 @@ PyObject* empty_like(PyObject*, PyObject* args) {
   PyObject* lengths;
   if (!PyArg_ParseTuple(args, "O!O", &PyArray_Type, &x, &lengths)) return nullptr;
   npy_intp shape[kMaxRank];
-  const int rank = PyArray_IntpFromSequence(lengths, shape, kMaxRank);
-  if (rank < 0 || !require(rank == PyArray_NDIM(x) && size_fits(shape, rank, PyArray_ITEMSIZE(x)),
-                           "a shape of the array's rank whose size fits")) {
-    return nullptr;
-  }
-  return new_array_like(x, shape);
+  return read_shape(lengths, layout_of(x), shape) ? new_array_like(x, shape) : nullptr;
 }
 
 PyObject* set_threads(PyObject*, PyObject* args) {
@@ -267,9 +170,11 @@ PyMethodDef methods[] = {
     {"pad_into", pad_into, METH_VARARGS, nullptr},
     {"pad_gradient", sum_into, METH_VARARGS, nullptr},
     {"try_pad_tensor", fast(try_pad_tensor), METH_FASTCALL, nullptr},
-    {"try_spec_tensor", try_spec_tensor, METH_VARARGS, nullptr},
+    {"try_spec_tensor", fast(try_spec_tensor), METH_FASTCALL, nullptr},
+    {"try_gradient_tensor", fast(try_gradient_tensor), METH_FASTCALL, nullptr},
     {"try_stack", try_stack, METH_VARARGS, nullptr},
     {"use_torch", use_torch, METH_VARARGS, nullptr},
+    {"use_shortcut", use_shortcut, METH_VARARGS, nullptr},
     {"view", view, METH_O, nullptr},
     {"empty_like", empty_like, METH_VARARGS, nullptr},
     {"set_num_threads", set_threads, METH_VARARGS, nullptr},
@@ -294,5 +199,9 @@ PyModuleDef module = {PyModuleDef_HEAD_INIT,
 
 PyMODINIT_FUNC PyInit__native() {
   import_array();
-  return PyModule_Create(&anypad::module);
+  PyObject* const module = PyModule_Create(&anypad::module);
+#ifdef Py_GIL_DISABLED
+  if (module) PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
+  return module;
 }

@@ -1,9 +1,11 @@
-// CPU tensors as NumPy arrays, through DLPack's C exchange API: no framework's headers.
+// torch's CPU tensors, through DLPack's C exchange API and what torch lends at run time.
+// Nothing here includes torch's headers or links against it.
 #pragma once
 
 #include <cstdint>
 
-#include "python.h"
+#include "layout.h"
+#include "scalars.h"
 
 namespace anypad {
 
@@ -23,110 +25,150 @@ struct DLPackExchange {
   int (*describe)(void* object, DLTensor* out);
 };
 
-// Raw bytes for the types that NumPy lacks.
-inline PyArray_Descr* dtype_of(const DLTensor& tensor) {
-  static constexpr struct {
-    int code, bits, type;
-  } kTypes[] = {{0, 8, NPY_INT8},       {0, 16, NPY_INT16},      {0, 32, NPY_INT32},
-                {0, 64, NPY_INT64},     {1, 8, NPY_UINT8},       {1, 16, NPY_UINT16},
-                {1, 32, NPY_UINT32},    {1, 64, NPY_UINT64},     {2, 16, NPY_FLOAT16},
-                {2, 32, NPY_FLOAT32},   {2, 64, NPY_FLOAT64},    {6, 8, NPY_BOOL},
-                {5, 64, NPY_COMPLEX64}, {5, 128, NPY_COMPLEX128}};
-  for (const auto& known : kTypes) {
-    if (known.code == tensor.code && known.bits == tensor.bits && tensor.lanes == 1) {
-      return PyArray_DescrFromType(known.type);
-    }
-  }
-  if (tensor.code == 4 && tensor.bits == 16) {  // once ml_dtypes has taught NumPy the name
-    static PyObject* const name = PyUnicode_InternFromString("bfloat16");
-    static PyArray_Descr* bfloat16 = nullptr;
-    if (!bfloat16 && !PyArray_DescrConverter(name, &bfloat16)) PyErr_Clear();
-    if (bfloat16) return reinterpret_cast<PyArray_Descr*>(Py_NewRef(bfloat16));
-  }
-  PyArray_Descr* const raw = PyArray_DescrNewFromType(NPY_VOID);
-  if (raw) PyDataType_SET_ELSIZE(raw, (tensor.bits * tensor.lanes + 7) / 8);
-  return raw;
-}
+struct ElementType {
+  int code, bits;  // DLPack's
+  int numpy;
+  const char* name;  // torch's
+};
 
-// Returns false with an exception set.
-inline bool describe(PyObject* object, DLTensor& tensor) {
-  static PyObject* type = nullptr;
-  static const DLPackExchange* api = nullptr;
-  if (type != reinterpret_cast<PyObject*>(Py_TYPE(object))) {
-    Py_CLEAR(type);
-    PyObject* const capsule = PyObject_GetAttrString(object, "__dlpack_c_exchange_api__");
-    if (!capsule) return false;
-    api = static_cast<DLPackExchange*>(PyCapsule_GetPointer(capsule, "dlpack_exchange_api"));
-    Py_DECREF(capsule);
-    if (!api) return false;
-    if (api->major != 1 || !api->describe) {
-      PyErr_Format(PyExc_BufferError, "unknown DLPack version");
-      return false;
-    }
-    type = PyObject_Type(object);
-  }
-  return api->describe(object, &tensor) == 0;
-}
+// NumPy has no bfloat16. Complex types are left out: DLPack does not show a lazy conjugate.
+constexpr ElementType kTypes[] = {
+    {2, 32, NPY_FLOAT32, "float32"}, {0, 64, NPY_INT64, "int64"},     {4, 16, NPY_VOID, "bfloat16"},
+    {2, 16, NPY_FLOAT16, "float16"}, {2, 64, NPY_FLOAT64, "float64"}, {6, 8, NPY_BOOL, "bool"},
+    {0, 8, NPY_INT8, "int8"},        {0, 16, NPY_INT16, "int16"},     {0, 32, NPY_INT32, "int32"},
+    {1, 8, NPY_UINT8, "uint8"},      {1, 16, NPY_UINT16, "uint16"},   {1, 32, NPY_UINT32, "uint32"},
+    {1, 64, NPY_UINT64, "uint64"}};
+constexpr int kTypeCount = std::size(kTypes);
 
-inline PyObject* array_over(PyObject* object, const DLTensor& tensor) {
-  if (tensor.device_type != 1 || tensor.rank > NPY_MAXDIMS) {
-    return PyErr_Format(PyExc_BufferError, "anypad's kernel needs CPU memory, and 64 axes at most");
-  }
-  PyArray_Descr* const dtype = dtype_of(tensor);
-  if (!dtype) return nullptr;
-  npy_intp shape[NPY_MAXDIMS], strides[NPY_MAXDIMS];
-  bool empty = false;
-  for (int i = 0; i < tensor.rank; ++i) {
-    shape[i] = tensor.shape[i];
-    strides[i] = tensor.strides[i] * PyDataType_ELSIZE(dtype);
-    empty |= shape[i] == 0;
-  }
-  // NumPy would allocate for a null pointer.
-  static char nothing;
-  if (!tensor.data && !empty) {
-    Py_DECREF(dtype);
-    return PyErr_Format(PyExc_BufferError, "the tensor has no memory");
-  }
-  void* const data = empty ? &nothing : static_cast<char*>(tensor.data) + tensor.byte_offset;
-  PyObject* array = PyArray_NewFromDescr(&PyArray_Type, dtype, tensor.rank, shape, strides, data,
-                                         NPY_ARRAY_WRITEABLE, nullptr);
-  if (array && PyArray_SetBaseObject(as_array(array), Py_NewRef(object)) < 0) Py_CLEAR(array);
-  return array;
-}
-
-inline PyObject* view(PyObject*, PyObject* object) {
-  DLTensor tensor;
-  return describe(object, tensor) ? array_over(object, tensor) : nullptr;
-}
-
-// What torch lends to the kernel. Python finds it at run time, so nothing links against torch.
+// Set once, as the torch backend is imported.
 inline struct {
+  PyObject* tensor_type;
+  const DLPackExchange* exchange;
   PyObject* allocate;  // (shape, strides, dtype) -> tensor
+  PyObject* dtypes[kTypeCount];
   HostThreads functions;
   const HostThreads* threads;  // null if torch gave none
 } torch;
 
 inline PyObject* use_torch(PyObject*, PyObject* args) {
-  PyObject* allocate;
+  PyObject *module, *capsule, *allocate;
   unsigned long long parallel_for, count;
-  if (!PyArg_ParseTuple(args, "OKK", &allocate, &parallel_for, &count)) return nullptr;
-  Py_XSETREF(torch.allocate, Py_NewRef(allocate));
+  if (!PyArg_ParseTuple(args, "OOOKK", &module, &capsule, &allocate, &parallel_for, &count)) {
+    return nullptr;
+  }
+  if (torch.tensor_type) Py_RETURN_TRUE;
+  if (!PyCapsule_IsValid(capsule, "dlpack_exchange_api")) Py_RETURN_FALSE;
+  torch.exchange =
+      static_cast<DLPackExchange*>(PyCapsule_GetPointer(capsule, "dlpack_exchange_api"));
+  if (torch.exchange->major != 1 || !torch.exchange->describe) Py_RETURN_FALSE;
+  for (int i = 0; i < kTypeCount; ++i) {
+    if (!(torch.dtypes[i] = PyObject_GetAttrString(module, kTypes[i].name))) return nullptr;
+  }
+  torch.allocate = Py_NewRef(allocate);
   torch.functions = {reinterpret_cast<decltype(HostThreads::parallel_for)>(parallel_for),
                      reinterpret_cast<decltype(HostThreads::count)>(count)};
   torch.threads = parallel_for && count ? &torch.functions : nullptr;
-  Py_RETURN_NONE;
+  if (!(torch.tensor_type = PyObject_GetAttrString(module, "Tensor"))) return nullptr;
+  Py_RETURN_TRUE;
 }
 
-// A tensor from torch's own allocator, so that it can be resized and shared as any other.
-inline PyObject* new_tensor_like(PyArrayObject* x, const npy_intp* shape, PyObject* dtype,
-                                 bool contiguous) {
-  npy_intp strides[kMaxRank];
-  strides_like(x, shape, contiguous, 1, strides);
-  const Owned lengths(PyArray_IntTupleFromIntp(PyArray_NDIM(x), shape));
-  const Owned steps(PyArray_IntTupleFromIntp(PyArray_NDIM(x), strides));
-  if (!lengths || !steps) return nullptr;
-  PyObject* const call[] = {lengths.get(), steps.get(), dtype};
-  return PyObject_Vectorcall(torch.allocate, call, 3, nullptr);
+class Tensor : public Layout {
+ public:
+  Tensor() = default;
+  Tensor(const Tensor&) = delete;
+
+  // Returns false with an exception set: torch's RuntimeError, or a BufferError.
+  bool describe(PyObject* object) {
+    auto* const tensor_type = reinterpret_cast<PyTypeObject*>(torch.tensor_type);
+    if (!tensor_type || !PyObject_TypeCheck(object, tensor_type)) return refuse("a tensor");
+    DLTensor given;
+    if (torch.exchange->describe(object, &given) != 0) return false;
+    if (given.device_type != 1 || given.rank > kMaxRank) return refuse("CPU memory, of 64 axes");
+    item = (given.bits * given.lanes + 7) / 8;
+    rank = given.rank;
+    shape = lengths_;
+    strides = steps_;
+    for (int i = 0; i < rank; ++i) {
+      lengths_[i] = given.shape[i];
+      steps_[i] = given.strides[i] * item;
+    }
+    static Byte nothing;  // NumPy would allocate for a null pointer
+    const bool empty = std::count(shape, shape + rank, 0);
+    if (!given.data && !empty) return refuse("a tensor that has memory");
+    data = empty ? &nothing : static_cast<Byte*>(given.data) + given.byte_offset;
+    type_ = std::find_if(kTypes, kTypes + kTypeCount, [&](const ElementType& known) {
+      return known.code == given.code && known.bits == given.bits && given.lanes == 1;
+    });
+    return true;
+  }
+
+  // Whether the type is one of kTypes. DLPack gives narrower integers the name of a byte.
+  bool is_usual(PyObject* object) const {
+    if (type_ == kTypes + kTypeCount) return false;
+    if (item > 1) return true;
+    const Owned dtype(PyObject_GetAttrString(object, "dtype"));
+    if (!dtype) PyErr_Clear();
+    return dtype.get() == torch.dtypes[type_ - kTypes];
+  }
+
+  // The next three need a usual type.
+  const ElementType& type() const { return *type_; }
+
+  bool read_fill(PyObject* value, Byte* to) const {
+    if (double number; type_->numpy == NPY_VOID) {
+      return read_number(value, number) && put_half_if_exact<BFloat16>(number, to);
+    }
+    const Owned dtype(reinterpret_cast<PyObject*>(PyArray_DescrFromType(type_->numpy)));
+    return anypad::read_fill(value, reinterpret_cast<PyArray_Descr*>(dtype.get()), to);
+  }
+
+  // From torch's own allocator, so that it can be resized and shared as any other tensor.
+  Owned new_like(const npy_intp* lengths, Order order, Tensor& made) const {
+    npy_intp steps[kMaxRank];
+    dense_strides(*this, order, lengths, 1, steps);
+    const Owned sizes(tuple_of(lengths)), spacing(tuple_of(steps));
+    if (!sizes || !spacing) return nullptr;
+    PyObject* const call[] = {sizes.get(), spacing.get(), torch.dtypes[type_ - kTypes]};
+    Owned tensor(PyObject_Vectorcall(torch.allocate, call, 3, nullptr));
+    return tensor && made.describe(tensor.get()) ? std::move(tensor) : nullptr;
+  }
+
+  // Raw bytes for the types that are not in kTypes, or not in NumPy.
+  PyObject* as_array_of(PyObject* owner) const {
+    const bool raw = type_ == kTypes + kTypeCount || type_->numpy == NPY_VOID;
+    PyArray_Descr* const dtype =
+        raw ? PyArray_DescrNewFromType(NPY_VOID) : PyArray_DescrFromType(type_->numpy);
+    if (!dtype) return nullptr;
+    if (raw) PyDataType_SET_ELSIZE(dtype, item);
+    PyObject* array = PyArray_NewFromDescr(&PyArray_Type, dtype, rank, shape, strides, data,
+                                           NPY_ARRAY_WRITEABLE, nullptr);
+    if (array && PyArray_SetBaseObject(as_array(array), Py_NewRef(owner)) < 0) Py_CLEAR(array);
+    return array;
+  }
+
+ private:
+  static bool refuse(const char* wanted) {
+    PyErr_Format(PyExc_BufferError, "anypad's kernel needs %s", wanted);
+    return false;
+  }
+
+  PyObject* tuple_of(const npy_intp* numbers) const {
+    PyObject* tuple = PyTuple_New(rank);
+    for (int i = 0; tuple && i < rank; ++i) {
+      PyObject* const number = PyLong_FromSsize_t(numbers[i]);
+      if (number) PyTuple_SET_ITEM(tuple, i, number);
+      if (!number) Py_CLEAR(tuple);
+    }
+    return tuple;
+  }
+
+  const ElementType* type_;
+  npy_intp lengths_[kMaxRank], steps_[kMaxRank];
+};
+
+inline PyObject* view(PyObject*, PyObject* object) {
+  Tensor tensor;
+  return tensor.describe(object) ? tensor.as_array_of(object) : nullptr;
 }
 
 }  // namespace anypad

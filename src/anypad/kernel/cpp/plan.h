@@ -39,7 +39,7 @@ struct Plan {
 };
 
 // Puts the largest `stride` first.
-inline void sort_axes(Plan& plan, Size Axis::*stride) {
+inline void sort_axes(Plan& plan, Size Axis::* stride) {
   Axis* const axes = plan.axes;
   for (int i = 1; i < plan.rank; ++i) {
     for (int j = i; j && std::abs(axes[j - 1].*stride) < std::abs(axes[j].*stride); --j) {

@@ -1,5 +1,10 @@
 #include "table.h"
 
+#if defined(__MINGW32__)
+#include <pthread.h>
+#endif
+
+#include <cstddef>
 #include <cstring>
 #include <limits>
 #include <memory>
@@ -183,12 +188,31 @@ struct Entry {
   }
 };
 
+// This thread's entries. MinGW frees a thread's variables before it runs their destructors.
+Entry* cache() {
+#if defined(__MINGW32__)
+  static const pthread_key_t key = [] {
+    pthread_key_t made;
+    if (pthread_key_create(&made, [](void* entries) { delete[] static_cast<Entry*>(entries); })) {
+      throw std::bad_alloc();
+    }
+    return made;
+  }();
+  if (void* const entries = pthread_getspecific(key)) return static_cast<Entry*>(entries);
+  std::unique_ptr<Entry[]> entries(new Entry[1 << kCacheBits]());
+  if (pthread_setspecific(key, entries.get())) throw std::bad_alloc();
+  return entries.release();
+#else
+  thread_local std::unique_ptr<Entry[]> entries(new Entry[1 << kCacheBits]());
+  return entries.get();
+#endif
+}
+
 Entry& entry_for(const Block& block) {
-  thread_local std::unique_ptr<Entry[]> cache(new Entry[1 << kCacheBits]());
   const Axis& row = block.axes[block.rank - 1];
   const std::uint64_t mix = std::uint64_t(block.bytes) + (std::uint64_t(row.length) << 12) +
                             (std::uint64_t(row.lead) << 24) + (std::uint64_t(row.mode) << 36);
-  Entry& entry = cache[mix * 0x9e3779b97f4a7c15 >> (64 - kCacheBits)];
+  Entry& entry = cache()[mix * 0x9e3779b97f4a7c15 >> (64 - kCacheBits)];
   if (!entry.holds(block)) entry.reset(block);
   return entry;
 }

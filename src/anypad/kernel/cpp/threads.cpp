@@ -1,8 +1,10 @@
 #include "threads.h"
 
+#if !defined(_WIN32)
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#endif
 
 #include <algorithm>
 #include <atomic>
@@ -45,6 +47,27 @@ void leave_cpu(int cpu) {
 #else
 int current_cpu() { return -1; }
 void leave_cpu(int) {}
+#endif
+
+#if defined(_WIN32)
+template <class Work>
+void without_signals(const Work& work) {
+  work();
+}
+
+void in_forked_child(void (*)()) {}
+#else
+// A thread that starts meanwhile takes no signals, which are for the program's own threads.
+template <class Work>
+void without_signals(const Work& work) {
+  sigset_t all, old;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &old);
+  work();
+  pthread_sigmask(SIG_SETMASK, &old, nullptr);
+}
+
+void in_forked_child(void (*work)()) { pthread_atfork(nullptr, nullptr, work); }
 #endif
 
 // Each thread starts on its own share, so that repeated calls find its cache warm, and then
@@ -105,21 +128,22 @@ class Pool {
 
   void grow(int workers) {
     if (workers_ >= workers) return;
-    sigset_t all, old;  // signals are for the program's own threads
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &old);
-    try {
-      for (; workers_ < workers; ++workers_) std::thread(&Pool::serve, this, workers_ + 1).detach();
-    } catch (const std::exception&) {
-      // The system allows no more threads: work with those there are.
-    }
-    pthread_sigmask(SIG_SETMASK, &old, nullptr);
+    without_signals([&] {
+      try {
+        for (; workers_ < workers; ++workers_) {
+          std::thread(&Pool::serve, this, workers_ + 1).detach();
+        }
+      } catch (const std::exception&) {
+        // The system allows no more threads: work with those there are.
+      }
+    });
   }
 
   void serve(int seat) {
     for (std::uint64_t seen = 0;;) {
       // An idle worker gives way to anything else on its CPU, which may be the caller.
-      seats_[seat].wait([&] { return round_ != seen && seat < threads_; }, [] { sched_yield(); });
+      seats_[seat].wait([&] { return round_ != seen && seat < threads_; },
+                        [] { std::this_thread::yield(); });
       seen = round_;
       leave_cpu(caller_cpu_);
       ++inside_;
@@ -158,7 +182,7 @@ bool forked = false;
 // Never destroyed: its threads outlive main. A forked child has none of them, and may have
 // inherited a held lock, so it starts from a new pool in the same place.
 Pool* const pool = [] {
-  pthread_atfork(nullptr, nullptr, [] {
+  in_forked_child([] {
     new (pool) Pool;
     forked = true;
   });
@@ -193,7 +217,8 @@ void run_on_host(const HostThreads& host, Size threads, Size count, RangeFunctio
   const auto call = [](Size first, Size last, void* shares) {
     (*static_cast<decltype(work)*>(shares))(first, last);
   };
-  if (threads < 2 || host.parallel_for(0, threads, 1, call, &work) != 0) function(context, 0, count);
+  if (threads < 2 || host.parallel_for(0, threads, 1, call, &work) != 0)
+    function(context, 0, count);
 }
 
 }  // namespace

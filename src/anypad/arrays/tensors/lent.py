@@ -1,0 +1,43 @@
+"""What torch lends the kernel: its tensors' memory, its allocator and its threads."""
+
+import ctypes
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from anypad import kernel
+from anypad.kernel import fallback
+
+
+def _allocator() -> Callable[..., torch.Tensor]:
+    def public(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+
+    # The allocator of Inductor's kernels skips the dispatcher, which costs more than a small pad.
+    guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
+    return getattr(guards, "_empty_strided_cpu", public)
+
+
+def _address(name: str) -> int:
+    """Of a function in torch's stable C interface. With 0, the kernel uses its own threads."""
+    # Windows does not look for a name in the libraries that a library depends on.
+    windows = Path(torch.__file__).parent / "lib" / "torch_cpu.dll"
+    try:
+        library = ctypes.CDLL(str(windows) if sys.platform == "win32" else torch._C.__file__)
+        return ctypes.cast(library[name], ctypes.c_void_p).value or 0
+    except (OSError, AttributeError):
+        return 0
+
+
+_reads_tensors = kernel.use_torch(
+    torch,
+    getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
+    _allocator(),
+    _address("torch_parallel_for"),
+    _address("torch_get_num_threads"),
+)
+view: Callable[[torch.Tensor], NDArray[Any]] = kernel.view if _reads_tensors else fallback.view

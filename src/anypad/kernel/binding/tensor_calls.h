@@ -1,0 +1,156 @@
+// From a tensor to a new tensor in one call. Between a network's layers the caches are cold, and
+// each step through Python or NumPy would cost microseconds.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <optional>
+
+#include "arguments.h"
+#include "tensors.h"
+
+namespace anypad {
+
+// The order of `F.pad`'s result, where the strides leave no doubt of it.
+inline std::optional<Order> order_as_torch(const Layout& x, Mode mode) {
+  const npy_intp *const first = x.strides, *const end = first + x.rank;
+  if (mode == Mode::wrap || x.rank < 4 || x.rank > 5 || is_contiguous(x, Order::c) ||
+      std::is_sorted(first, end, std::greater())) {
+    return Order::c;
+  }
+  const bool channels_last = first[0] > first[2] && end[-1] > first[1] && first[1] > 0 &&
+                             std::adjacent_find(first + 2, end, std::less_equal()) == end;
+  return channels_last ? std::optional(Order::permuted) : std::nullopt;
+}
+
+// The result of a call that is left to Python, which may have met an error on the way.
+inline PyObject* declined() { return PyErr_Occurred() ? nullptr : Py_NewRef(Py_None); }
+
+// torch has no class for running out of memory, or for a tensor without any. Python words those.
+inline void forget_memory_error() {
+  if (PyErr_ExceptionMatches(PyExc_RuntimeError) || PyErr_ExceptionMatches(PyExc_BufferError)) {
+    PyErr_Clear();
+  }
+}
+
+inline PyObject* padded_tensor(Request& request, const Tensor& x, Order order, const Byte* fill) {
+  npy_intp shape[kMaxRank];
+  if (!find_shape(request, shape)) Py_RETURN_NONE;
+  Tensor out;
+  Owned y = x.new_like(shape, order, out);
+  if (!y) return forget_memory_error(), declined();
+  request.host = torch.threads;
+  pad_with(request, fill, out);
+  return y.release();
+}
+
+// What the usual call asks of Python. See `use_shortcut` in _native.pyi.
+inline struct {
+  PyObject *signs, *levels, *is_watched, *with_gradient;
+  PyObject *level, *is_neg, *is_cpu, *is_quantized, *requires_grad;  // names
+} python;
+
+inline PyObject* use_shortcut(PyObject*, PyObject* args) {
+  if (python.requires_grad) Py_RETURN_NONE;
+  if (!PyArg_ParseTuple(args, "O!O!UOO", &PyTuple_Type, &python.signs, &PyDict_Type, &python.levels,
+                        &python.level, &python.is_watched, &python.with_gradient) ||
+      !(python.is_neg = PyUnicode_InternFromString("is_neg")) ||
+      !(python.is_cpu = PyUnicode_InternFromString("is_cpu")) ||
+      !(python.is_quantized = PyUnicode_InternFromString("is_quantized")) ||
+      !(python.requires_grad = PyUnicode_InternFromString("requires_grad"))) {
+    return nullptr;
+  }
+  Py_INCREF(args);  // keeps its items for good
+  Py_RETURN_NONE;
+}
+
+// 1 or 0, or -1 with an exception set. It releases `answer`.
+inline int truth(PyObject* answer) {
+  const Owned owned(answer);
+  return !answer ? -1 : answer == Py_False ? 0 : PyObject_IsTrue(answer);
+}
+
+// Whether the tensor is more than its memory, or a kernel's work on it would be missed.
+inline int is_out_of_reach(PyObject* x) {
+  const Owned level(PyObject_GetItem(python.levels, python.level));
+  int sign = level ? PyLong_AsLong(level.get()) >= 0 : -1;
+  for (Py_ssize_t i = 0; !sign && i < PyTuple_GET_SIZE(python.signs); ++i) {
+    sign = truth(PyObject_CallNoArgs(PyTuple_GET_ITEM(python.signs, i)));
+  }
+  if (sign > 0) sign = truth(PyObject_CallNoArgs(python.is_watched));
+  return sign ? sign : truth(PyObject_CallMethodNoArgs(x, python.is_neg));
+}
+
+// Returns false with no exception set if the tensor is one for torch's operators.
+inline bool read_usual(PyObject* object, Tensor& x) {
+  if (!require(python.requires_grad, "use_shortcut first") || is_out_of_reach(object)) return false;
+  // torch takes milliseconds to refuse a tensor. Most programs have none such, and need not ask.
+  static std::atomic<bool> wary{false};
+  if (wary && (truth(PyObject_GetAttr(object, python.is_cpu)) != 1 ||
+               truth(PyObject_GetAttr(object, python.is_quantized)) != 0)) {
+    return false;
+  }
+  if (x.describe(object)) return x.is_usual(object);
+  wary = true;
+  forget_memory_error();
+  return false;
+}
+
+inline PyObject* try_pad_tensor(PyObject*, PyObject* const* args, Py_ssize_t count) {
+  Tensor x;
+  Mode mode;
+  Byte fill[kLargestScalar] = {};
+  if (!require(count == 7, "7 arguments") || !read_mode(args[2], mode) || !read_usual(args[0], x) ||
+      (mode == Mode::constant && !x.read_fill(args[3], fill))) {
+    return declined();
+  }
+  Request request;
+  const bool as_torch = args[6] == Py_True;
+  const std::optional order = as_torch ? order_as_torch(x, mode) : order_of(x);
+  if (!order || !(as_torch ? read_flat_call(request, x, mode, args[1])
+                           : read_call(request, x, mode, args + 1))) {
+    Py_RETURN_NONE;
+  }
+  const int learns = truth(PyObject_GetAttr(args[0], python.requires_grad));
+  Owned y(learns < 0 ? nullptr : padded_tensor(request, x, *order, fill));
+  if (!learns || !y || y.get() == Py_None) return y.release();
+  PyObject* const call[] = {args[0], y.get(), args[1], args[2], args[4], args[5], args[6]};
+  return PyObject_Vectorcall(python.with_gradient, call, std::size(call), nullptr);
+}
+
+inline PyObject* try_spec_tensor(PyObject*, PyObject* const* args, Py_ssize_t count) {
+  Tensor x;
+  Request request;
+  if (!require(count == 3 && PyTuple_Check(args[1]), "a tensor, pads and a fill") ||
+      !read_usual(args[0], x) || !read_pads(request, x, args[1])) {
+    return declined();
+  }
+  for (int i = 0; i < request.rank; ++i) {
+    if (request.axes[i].fills[0] || request.axes[i].fills[1]) Py_RETURN_NONE;
+  }
+  Byte fill[kLargestScalar] = {};
+  if (!x.read_fill(args[2], fill)) Py_RETURN_NONE;
+  return padded_tensor(request, x, order_of(x), fill);
+}
+
+inline PyObject* try_gradient_tensor(PyObject*, PyObject* const* args, Py_ssize_t count) {
+  Tensor grad, out;
+  if (!require(count == 3 && PyTuple_Check(args[1]), "a tensor, pads and a shape") ||
+      !read_usual(args[0], grad) || (grad.type().code != 2 && grad.type().code != 4)) {
+    return declined();
+  }
+  npy_intp shape[kMaxRank];
+  if (!read_shape(args[2], grad, shape)) return nullptr;
+  Owned result = grad.new_like(shape, order_of(grad), out);
+  Request request;
+  if (!result || !read_request(request, out, args[1], grad)) return nullptr;
+  const Real real = grad.item == 8          ? Real::float64
+                    : grad.item == 4        ? Real::float32
+                    : grad.type().code == 4 ? Real::bfloat16
+                                            : Real::float16;
+  request.host = torch.threads;
+  run(request, grad, [&] { pad_gradient(request, real); });
+  return result.release();
+}
+
+}  // namespace anypad
