@@ -6,15 +6,18 @@ from types import ModuleType
 from anypad import compat
 from anypad.api import pad
 from anypad.batching import stack
+from anypad.collating import collate
 from anypad.conversion import convert
 from anypad.core.errors import PadError, PadWarning
 from anypad.explain import explain
 from anypad.fitting import crop_to, pad_same, pad_to
 from anypad.kernel import get_num_threads, set_num_threads
+from anypad.regions import region
 
 __all__ = [
     "PadError",
     "PadWarning",
+    "collate",
     "compat",
     "convert",
     "crop_to",
@@ -23,6 +26,7 @@ __all__ = [
     "pad",
     "pad_same",
     "pad_to",
+    "region",
     "set_num_threads",
     "stack",
 ]

@@ -5,13 +5,14 @@ from typing import Any
 
 from numpy import ndarray
 
-from anypad.arrays import SHORTCUTS, backend_for
-from anypad.arrays.recording import is_recorded, record
+from anypad.arrays import SHORTCUTS, axis_names, backend_for, unwrapped
+from anypad.arrays.recording import is_recorded, opaque, record
 from anypad.core.arguments import Axes, Interior, Modes, Widths, parse_pad
 from anypad.core.errors import PadError, in_context
 from anypad.kernel import try_pad
 
 
+@opaque
 def pad(
     x: Any,
     widths: Widths,
@@ -22,7 +23,7 @@ def pad(
     interior: Interior = 0,
     out: Any = None,
 ) -> Any:
-    """Pad or crop `x`, and return a new array of the same library, dtype and memory order.
+    """Pad or crop `x`, and return a new array of the same type, dtype and memory order.
 
     Args:
         x: The data. It is copied bit for bit and never changed.
@@ -32,7 +33,8 @@ def pad(
             `{axis: name}`.
         value: The fill of constant mode: a scalar, a one-element array, an array that
             broadcasts over the unpadded axes, or `{axis: (before, after)}`.
-        axes: The axes that `widths` applies to. All of them by default.
+        axes: The axes that `widths` applies to. All of them by default. Wherever an axis is
+            asked for, an xarray's may be given by name.
         interior: Fills between neighbouring elements: an integer or `{axis: n}`.
         out: An array of the result's shape and dtype to write into.
 
@@ -56,9 +58,9 @@ def pad(
             __name__, "pad", x, widths, mode, value=value, axes=axes, interior=interior, out=out
         )
     backend = backend_for(x)
-    shape = backend.shape(x)
+    shape, sizes, names = backend.shape(x), backend.sizes, axis_names(x)
     try:
-        spec, fills = parse_pad(len(shape), widths, mode, value, axes, interior, backend.sizes)
-        return backend.pad(x, spec, fills, out)
+        spec, fills = parse_pad(len(shape), widths, mode, value, axes, interior, sizes, names)
+        return backend.pad(x, spec, unwrapped(fills), out)
     except (PadError, TypeError) as error:
         raise in_context(error, shape, widths) from None

@@ -1,7 +1,7 @@
 """Ragged arrays in one batch."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, is_dataclass
 from functools import partial, reduce
 from typing import Any, cast
 
@@ -9,13 +9,14 @@ import numpy as np
 
 from anypad.api import pad
 from anypad.arrays import Stacking, backend_for, is_instance, ndarray
-from anypad.arrays.recording import one_call
+from anypad.arrays.recording import one_call, opaque
 from anypad.core.errors import PadError, brief
 from anypad.core.sizes import INTEGERS, Arithmetic, Size
 from anypad.fitting import Lengths, Side, by_axis, check_side, missing, on_sides
 from anypad.kernel import try_stack
 
 _LISTS = (list, tuple, range)
+_FIELDS = "for samples with several fields, use anypad.collate"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,7 @@ class Stacked:
         return _mask(self.batch, self.shapes, *self._fit)
 
 
+@opaque
 def stack(
     arrays: Iterable[Any],
     *,
@@ -47,13 +49,17 @@ def stack(
     """
     items = list(arrays)
     if any(issubclass(kind, _LISTS) for kind in set(map(type, items))):
-        items = _from_lists(items)
-    batch = _batch(items, size, multiple, side, value)
-    return Stacked(batch, tuple([tuple(item.shape) for item in items]), (size, multiple, side))
+        items = from_lists(items)
+    batch = batch_of(items, size, multiple, side, value)
+    if is_instance(batch, "tensorflow", "Tensor"):  # in a graph, its `shape` may hold None
+        shapes = tuple([backend_for(item).shape(item) for item in items])
+    else:
+        shapes = tuple([tuple(item.shape) for item in items])
+    return Stacked(batch, shapes, (size, multiple, side))
 
 
 @one_call
-def _batch(items: list[Any], size: Lengths, multiple: Lengths, side: Side, value: Any) -> Any:
+def batch_of(items: list[Any], size: Lengths, multiple: Lengths, side: Side, value: Any) -> Any:
     check_side(side)
     if items and isinstance(value, int | float) and is_instance(items[0], "torch", "Tensor"):
         from anypad.arrays.tensors import batch, memory
@@ -63,22 +69,19 @@ def _batch(items: list[Any], size: Lengths, multiple: Lengths, side: Side, value
             y = memory.allocated(items[0].new_empty, (len(items), *shape))
             _write_rows(arrays, ragged, side, value, memory.typed_view(y), on_torch=True)
             return batch.with_gradient(items, y, partial(on_sides, side=side))
-    _check_alike(items)
+    items = _alike(items)
     backend = backend_for(items[0])
     shapes = [item.shape if backend is ndarray else backend.shape(item) for item in items]
     shape, ragged = _common_shape(shapes, size, multiple, backend.sizes)
-    # Only a subclass can be a masked array, and asking NumPy loads that module.
-    if backend is ndarray and not any(type(i) is not np.ndarray and np.ma.isMA(i) for i in items):
+    if backend is ndarray:
         out = np.empty((len(items), *shape), items[0].dtype)
         _write_rows(tuple(items), ragged, side, value, out, on_torch=False)
         return out
-    if backend is ndarray:
-        items = [np.ma.asarray(item) for item in items]
     padded = [
         pad(item, _widths(own, shape, ragged, side), value=value, axes=ragged)
         for item, own in zip(items, shapes, strict=True)
     ]
-    return np.ma.stack(padded) if backend is ndarray else cast(Stacking, backend).stack(padded)
+    return cast(Stacking, backend_for(padded[0])).stack(padded)
 
 
 def _write_rows(
@@ -119,37 +122,68 @@ def _common_shape(
 
 @one_call
 def _mask(batch: Any, shapes: Any, size: Lengths, multiple: Lengths, side: Side) -> Any:
-    backend = backend_for(batch)
-    if backend is ndarray:
-        trues = [np.ones(shape, bool) for shape in shapes]
-    else:
-        trues = [cast(Stacking, backend).trues(batch, shape) for shape in shapes]
-    return _batch(trues, size, multiple, side, False)
+    backend = cast(Stacking, backend_for(batch))
+    trues = [backend.trues(batch, shape) for shape in shapes]
+    return batch_of(trues, size, multiple, side, False)
 
 
-def _from_lists(items: list[Any]) -> list[Any]:
+def from_lists(items: list[Any]) -> list[Any]:
     """Lists, such as of token ids, as NumPy arrays of one type. An empty list has no say in it."""
-    if any(backend_for(item) is not ndarray for item in items):
-        raise TypeError("cannot stack lists with arrays other than NumPy's; convert the lists")
-    arrays = [np.asarray(item) for item in items]
+    arrays = [_from_list(item, index) for index, item in enumerate(items)]
     dtype = np.result_type(*{array.dtype for array in arrays if array.size} or [float])
-    return [np.asarray(item, dtype) if isinstance(item, _LISTS) else item for item in items]
+    if dtype.kind == "f" and not any(array.size and array.dtype.kind == "f" for array in arrays):
+        dtype = next((array.dtype for array in arrays if array.dtype.kind == "u"), dtype)
+    return [
+        array if array.dtype == dtype or hasattr(item, "dtype") else _retyped(item, dtype)
+        for item, array in zip(items, arrays, strict=True)
+    ]
 
 
-def _check_alike(items: list[Any]) -> None:
+def _retyped(item: Any, dtype: np.dtype[Any]) -> Any:
+    try:
+        return np.asarray(item, dtype)
+    except OverflowError:
+        raise PadError(f"no one integer type holds {brief(item)} and the other items") from None
+
+
+def _from_list(item: Any, index: int) -> Any:
+    if isinstance(item, np.ndarray):
+        return item
+    if backend_for(item) is not ndarray:
+        raise TypeError("cannot stack lists with arrays other than NumPy's; convert the lists")
+    if isinstance(item, tuple) and any(getattr(part, "ndim", 0) for part in item):
+        raise TypeError(f"item {index} is a tuple of arrays; {_FIELDS}")
+    if isinstance(item, _LISTS) and item and backend_for(item[0]) is not ndarray:
+        raise TypeError(
+            f"item {index} is a list of {type(item[0]).__name__}; stack it, or {_FIELDS}"
+        )
+    try:
+        return np.asarray(item)
+    except ValueError:
+        raise PadError(f"the parts of item {index} differ in length; {_FIELDS}") from None
+
+
+def _alike(items: list[Any]) -> list[Any]:
+    """Arrays of one library, type and rank. If one is masked, all are."""
     if not items:
         raise PadError("cannot stack no arrays, which have no rank or type; give one at least")
+    kinds = {type(item): item for item in items}.values()
+    if any(is_instance(item, "numpy.ma", "MaskedArray") for item in kinds):
+        items = [np.ma.asarray(item) if type(item) is np.ndarray else item for item in items]
     first = items[0]
     for index, item in enumerate(items):
         if not hasattr(item, "dtype"):
-            raise TypeError(f"stack takes arrays, but item {index} is {brief(item)}")
+            hint = f"; {_FIELDS}" if isinstance(item, Mapping) or is_dataclass(item) else ""
+            raise TypeError(f"stack takes arrays, but item {index} is {brief(item)}{hint}")
         if type(item) is not type(first) and backend_for(item) is not backend_for(first):
             raise TypeError(f"items 0 and {index} are arrays of two libraries; convert one of them")
         if item.dtype != first.dtype:
             raise PadError(
                 f"item {index} has type {item.dtype}, but item 0 has {first.dtype}; cast them alike"
             )
-        if item.ndim != first.ndim:
+        if len(item.shape) != len(first.shape):
             raise PadError(
-                f"item {index} has {item.ndim} axes, but item 0 has {first.ndim}; use one rank"
+                f"item {index} has {len(item.shape)} axes, but item 0 has {len(first.shape)}; "
+                "use one rank"
             )
+    return items

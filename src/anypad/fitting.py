@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias, assert_never, get_args
 
 from anypad.api import pad
-from anypad.arrays import backend_for
+from anypad.arrays import axis_names, backend_for
 from anypad.arrays.recording import one_call
 from anypad.core.arguments import Axes, Modes, is_sequence, parse_axes, parse_integer
 from anypad.core.errors import PadError, brief
@@ -151,7 +151,10 @@ def _widths(
 ) -> dict[int, tuple[Size, Size]]:
     check_side(side)
     backend = backend_for(x)
-    totals = by_axis(backend.shape(x), axes, backend.sizes, rule, **given)
+    shape = backend.shape(x)
+    if axes is not None:
+        axes = parse_axes(axes, len(shape), axis_names(x))
+    totals = by_axis(shape, axes, backend.sizes, rule, **given)
     return {axis: on_sides(total, side) for axis, total in totals.items()}
 
 

@@ -81,3 +81,22 @@ def fills(draw, spec, shape, dtype, slots=SLOTS):
     colour = [1 if axis in padded or draw(st.booleans()) else n for axis, n in enumerate(shape)]
     forms = st.sampled_from([(), (), (), tuple(colour)])
     return [random_bits(draw(forms), dtype, draw(seeds)) for _ in range(slots)]
+
+
+@st.composite
+def cases(draw):
+    """Data, a spec and fills, of types that every library has."""
+    shape = draw(shapes(max_size=200))
+    spec, dtype = (
+        draw(specs(shape)),
+        draw(st.sampled_from(["int32", "uint8", "float32"])),
+    )
+    x = random_bits(shape, dtype, draw(seeds))
+    named = {pad.axis for pad in spec.axes}
+    colour = tuple(1 if axis in named else n for axis, n in enumerate(shape))
+    forms = st.sampled_from([(), (), colour if 0 not in colour else ()])
+    values = [
+        np.full(form, 7 + i) + np.indices(form).sum(0)
+        for i, form in enumerate(draw(st.tuples(*[forms] * SLOTS)))
+    ]
+    return x, spec, [np.asarray(fill).astype(dtype) for fill in values]

@@ -3,11 +3,11 @@
 import array_api_strict as strict
 import dask.array as da
 import jax
+import mlx.core as mx
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
-from hypothesis import strategies as st
 from support import strategies
 
 import anypad
@@ -28,26 +28,9 @@ LIBRARIES = {
     "torch operators": (lambda x: torch.tensor(x).as_subclass(Subclass), np.asarray, 200),
     "array API": (strict.asarray, np.from_dlpack, 120),
     "jax": (jax.numpy.asarray, np.asarray, 35),
+    "mlx": (mx.array, np.asarray, 120),
     "dask": (chunked, lambda y: y.compute(scheduler="sync"), 70),
 }
-
-
-@st.composite
-def cases(draw):
-    shape = draw(strategies.shapes(max_size=200))
-    spec, dtype = (
-        draw(strategies.specs(shape)),
-        draw(st.sampled_from(["int32", "uint8", "float32"])),
-    )
-    x = strategies.random_bits(shape, dtype, draw(strategies.seeds))
-    named = {pad.axis for pad in spec.axes}
-    colour = tuple(1 if axis in named else n for axis, n in enumerate(shape))
-    forms = st.sampled_from([(), (), colour if 0 not in colour else ()])
-    fills = [
-        np.full(form, 7 + i) + np.indices(form).sum(0)
-        for i, form in enumerate(draw(st.tuples(*[forms] * strategies.SLOTS)))
-    ]
-    return x, spec, [np.asarray(fill).astype(dtype) for fill in fills]
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
@@ -55,7 +38,7 @@ def test_any_spec_gives_the_formulas_bits(library):
     convert, back, examples = LIBRARIES[library]
 
     @settings(max_examples=examples)
-    @given(cases())
+    @given(strategies.cases())
     def check(case):
         x, spec, fills = case
         array = convert(x)
@@ -109,7 +92,7 @@ def test_out(library):
         anypad.pad(x, 1, out=np.zeros(5, int))
 
 
-@pytest.mark.parametrize("library", ["jax", "dask"])
+@pytest.mark.parametrize("library", ["jax", "mlx", "dask"])
 def test_out_is_refused_where_arrays_cannot_be_written(library):
     x = LIBRARIES[library][0](np.ones(3, np.float32))
     with pytest.raises(TypeError, match="leave out out="):

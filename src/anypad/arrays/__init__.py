@@ -1,18 +1,40 @@
 """Dispatch by array type. A framework is touched only if the caller has imported it."""
 
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from importlib import import_module
+from typing import Any, Protocol, cast
 
 import numpy as np
 
-from anypad.arrays import ndarray
+from anypad.arrays import derived, ndarray
+from anypad.arrays.refusals import WAYS_OUT, refusal
 from anypad.core.sizes import Arithmetic, Size
 from anypad.core.spec import PadSpec
 
 SHORTCUTS: dict[type, Callable[..., Any]] = {}
 """By array type, a quick `anypad.pad` for usual calls that gives None for others. A backend
 adds its own when it is loaded."""
+
+# A library's module and class, and its backend in this package. The first match counts.
+_BACKENDS = (
+    ("torch", "Tensor", "tensors"),
+    ("numpy.ma", "MaskedArray", "masked"),
+    ("astropy.utils.masked", "Masked", "masked"),
+    ("astropy.units", "Quantity", "units"),
+    ("pint", "Quantity", "units"),
+    ("xarray", "DataArray", "labelled"),
+    ("xarray", "Variable", "labelled"),
+    ("dask.array", "Array", "chunked"),
+    ("jax", "Array", "jax_array"),
+    ("tensorflow", "Tensor", "tf_tensor"),
+    ("tensorflow", "Variable", "tf_tensor"),
+    ("mlx.core", "array", "mlx_array"),
+    ("cupy", "ndarray", "array_api"),
+)
+# With one of these, a class says that it is an array in its own right, and not a NumPy array.
+_OWN_RULES = ("__array_function__", "__array_ufunc__", "__dlpack__")
 
 
 class Backend(Protocol):
@@ -28,36 +50,63 @@ class Backend(Protocol):
 
 
 class Stacking(Protocol):
-    """What `anypad.stack` needs from every backend but NumPy's."""
+    """What `anypad.stack` needs of the backend of a padded array."""
 
-    def stack(self, arrays: Sequence[Any]) -> Any: ...
+    def stack(self, arrays: Sequence[Any]) -> Any:
+        """Arrays of one shape, along a new first axis."""
 
     def trues(self, like: Any, shape: Sequence[Size]) -> Any:
         """A bool array in the library and on the device of `like`."""
 
 
 def backend_for(x: Any) -> Backend:
-    if isinstance(x, np.ndarray | np.generic):
+    """Raises TypeError for an array whose meaning no backend would keep."""
+    if type(x) in (np.ndarray, list, tuple, int, float) or isinstance(x, np.generic | np.memmap):
         return ndarray
-    if is_instance(x, "torch", "Tensor"):
-        from anypad.arrays import tensors
+    for module, name, backend in _BACKENDS:
+        if is_instance(x, module, name):
+            return _load(backend)
+    if isinstance(x, np.ndarray):
+        return derived
+    for (module, name), way_out in WAYS_OUT.items():
+        if is_instance(x, module, name):
+            raise refusal(x, way_out)
+    if hasattr(x, "__array_namespace__"):
+        return _load("array_api")
+    if any(kind.__module__.partition(".")[0] == "pandas" for kind in type(x).__mro__):
+        return ndarray
+    if any(getattr(type(x), rule, None) for rule in _OWN_RULES):
+        raise refusal(x)
+    return _load("stored") if is_store(x) else ndarray
 
-        return tensors
-    if is_instance(x, "dask.array", "Array"):
-        from anypad.arrays import chunked
 
-        return chunked
-    if is_instance(x, "jax", "Array"):
-        from anypad.arrays import jax_array
+def is_store(x: Any) -> bool:
+    """For an object of no known library: whether it can be read a part at a time."""
+    return all(hasattr(x, name) for name in ("shape", "dtype", "__getitem__"))
 
-        return jax_array
-    if hasattr(x, "__array_namespace__") or is_instance(x, "cupy", "ndarray"):
-        from anypad.arrays import array_api
 
-        return array_api
-    return ndarray
+def axis_names(x: Any) -> tuple[Hashable, ...]:
+    labelled = is_instance(x, "xarray", "DataArray") or is_instance(x, "xarray", "Variable")
+    return tuple(x.dims) if labelled else ()
+
+
+def unwrapped(value: Any) -> Any:
+    """A Keras variable as its framework's own tensor, which has its gradient."""
+    if "keras" in sys.modules and type(value) in (list, tuple):
+        return type(value)(map(unwrapped, value))
+    return value.value if is_instance(value, "keras", "Variable") else value
+
+
+def is_backend(backend: Backend, name: str) -> bool:
+    """Without loading that backend, which may load its library."""
+    return backend is sys.modules.get(f"{__name__}.{name}")
 
 
 def is_instance(x: Any, module: str, name: str) -> bool:
     """`isinstance`, for the class of a library that may not be loaded."""
     return module in sys.modules and isinstance(x, getattr(sys.modules[module], name, ()))
+
+
+@cache
+def _load(name: str) -> Backend:
+    return cast(Backend, import_module(f"{__name__}.{name}"))

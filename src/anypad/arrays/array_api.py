@@ -9,18 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anypad.arrays.operands import check_out
+from anypad.arrays.operators import NO_PAD, WITHOUT_PAD, by_operators
 from anypad.core.errors import PadError, missing_extra
 from anypad.core.fills import fill_shape, numpy_fill
 from anypad.core.sizes import INTEGERS, Size
 from anypad.core.spec import PadSpec
 from anypad.lowering.builder import IndexOp
-from anypad.lowering.choose import Rung, choose
-from anypad.lowering.emit import emit
-from anypad.lowering.report import Status
-from anypad.lowering.target import Site, Target, Verdict
+from anypad.lowering.target import Site
 
 sizes = INTEGERS
-NO_PAD = Verdict(Status.REFUSED, "the array API has no pad")
 
 
 def shape(x: Any) -> tuple[Size, ...]:
@@ -31,14 +28,13 @@ def shape(x: Any) -> tuple[Size, ...]:
 
 def pad(x: Any, spec: PadSpec, fills: Sequence[Any], out: Any = None) -> Any:
     xp, site = namespace(x), Site(spec, shape(x))
-    strategy = choose(site, Target(lambda _: NO_PAD))
     cast = [_fill(xp, fill, x, spec) for fill in fills]
-    y = emit(strategy, site, ArrayBuilder(xp, cast, x.device), x)
+    y = by_operators(x, site, WITHOUT_PAD, ArrayBuilder(xp, cast, x.device))
     if out is not None:
         if not isinstance(out, type(x)):
             raise TypeError(f"out must be an array of the data's library, not {type(out).__name__}")
         check_out(out, y.shape, x.dtype, x.device)
-    if not strategy.steps or strategy.steps[-1].rung is Rung.CROP:
+    if not spec.active or any(min(pad.before, pad.after) < 0 for pad in spec.active):  # a view
         y = xp.asarray(y, copy=True)
     if out is None:
         return y

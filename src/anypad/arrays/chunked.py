@@ -11,6 +11,7 @@ import numpy as np
 from dask.utils import parse_bytes
 
 from anypad.arrays import backend_for
+from anypad.arrays.narrowing import narrow
 from anypad.arrays.operands import check_unread_fill
 from anypad.core.errors import PadError
 from anypad.core.fills import fill_shape, numpy_fill
@@ -36,8 +37,9 @@ def pad(x: Any, spec: PadSpec, fills: Sequence[Any], out: Any = None) -> Any:
     cast = [_fill(fill, x, spec) for fill in fills]
     if 0 in padded:
         return da.empty_like(x, shape=padded, chunks=-1)
-    x = without_empty_chunks(x).copy()
-    for axis_pad in spec.active:
+    narrowed = narrow(spec, shape(x))
+    x = without_empty_chunks(narrowed.read(x, da.concatenate).astype(x.dtype)).copy()
+    for axis_pad in narrowed.spec.active:
         x = _pad_axis(x, axis_pad, cast)
     return x
 

@@ -11,11 +11,10 @@ from jax._src.lax.lax import pad as lax_pad  # a user may have patched anypad ov
 
 from anypad.arrays.array_api import ArrayBuilder
 from anypad.arrays.operands import check_unread_fill
+from anypad.arrays.operators import by_operators, has_one_fill
 from anypad.core.fills import fill_shape, numpy_fill
 from anypad.core.sizes import INTEGERS, Size, is_known
 from anypad.core.spec import PadSpec
-from anypad.lowering.choose import choose
-from anypad.lowering.emit import emit
 from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Target, Verdict
 
@@ -74,17 +73,17 @@ def _fill(value: Any, x: Any, spec: PadSpec) -> Any:
 @partial(jax.jit, static_argnums=(2, 3), inline=True)
 def _lowered(x: Any, fills: Sequence[Any], spec: PadSpec, constants: bool) -> Any:
     def native(site: Site) -> Verdict:
-        pads = site.spec.axes
-        slots = {slot for pad in pads for slot in pad.fills}
-        if any(pad.mode != "constant" for pad in pads) or len(slots) > 1 or not fills:
+        if not (fills and has_one_fill(site)):
             return Verdict(Status.REFUSED, "lax.pad takes one fill")
         if not constants:
             return Verdict(Status.REFUSED, "lax.pad has no colour, and no gradient of a fill alone")
         return RUNS
 
-    site = Site(spec, x.shape, sizes=sizes)
-    strategy = choose(site, Target(native, symbolic_slices=False))
-    return emit(strategy, site, _Builder(jnp, fills), x)
+    if jax.typeof(x).weak_type:
+        # A fill of a strong type would make the result's type strong.
+        fills = [jax.lax.full_like(x, fill, shape=fill.shape) for fill in fills]
+    site, target = Site(spec, x.shape, sizes=sizes), Target(native, symbolic_slices=False)
+    return by_operators(x, site, target, _Builder(jnp, fills))
 
 
 class _Builder(ArrayBuilder):

@@ -33,8 +33,6 @@ def as_array(x: Any) -> NDArray[Any]:
 
 
 def pad(x: Any, spec: PadSpec, fills: Sequence[Any], out: Any = None) -> Any:
-    if _is_masked(x) or _is_masked(out):
-        return _pad_masked(x, spec, fills, out)
     x = np.asarray(x)
     result_shape = _result_shape(x, spec)
     cast = [numpy_fill(fill, x.dtype, spec, x.shape) for fill in fills]
@@ -52,6 +50,14 @@ def pad(x: Any, spec: PadSpec, fills: Sequence[Any], out: Any = None) -> Any:
     return out
 
 
+def stack(arrays: Sequence[Any]) -> Any:
+    return np.stack(arrays, dtype=arrays[0].dtype)
+
+
+def trues(like: Any, shape: Sequence[Size]) -> Any:
+    return np.ones(shape, bool)
+
+
 def _result_shape(x: NDArray[Any], spec: PadSpec) -> tuple[int, ...]:
     result = spec.output_shape(x.shape)
     if math.prod(filter(None, (*result, x.itemsize))) > sys.maxsize:
@@ -64,6 +70,8 @@ def _result_shape(x: NDArray[Any], spec: PadSpec) -> tuple[int, ...]:
 def check_out(out: Any, x: NDArray[Any], result_shape: tuple[int, ...]) -> None:
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out must be a NumPy array, as the data is, not a {type(out).__name__}")
+    if type(out) is not np.ndarray and hasattr(out, "mask"):
+        raise TypeError("out= cannot be used with masked arrays; assign the result instead")
     if out.shape != result_shape:
         raise PadError(f"out has shape {out.shape}; give it the result's shape, {result_shape}")
     if out.dtype != x.dtype:
@@ -109,21 +117,3 @@ def _pad_references(
     kernel.pad_into(positions[0], spec, positions[1:], padded)
     elements = np.concatenate([part.ravel() for part in (x, *fills)])
     out[...] = elements[padded.ravel()].reshape(out.shape)
-
-
-def _is_masked(x: Any) -> bool:
-    masked = sys.modules.get("numpy.ma")  # NumPy imports it only on use
-    return masked is not None and isinstance(x, masked.MaskedArray)
-
-
-def _pad_masked(x: Any, spec: PadSpec, fills: Sequence[Any], out: Any) -> Any:
-    """The mask is padded as the data is. A fill is unmasked, unless it is itself masked."""
-    if out is not None:
-        raise TypeError("out= cannot be used with masked arrays; assign the result instead")
-    blank = np.zeros((), x.dtype)
-    values = [blank if fill is np.ma.masked else fill for fill in fills]
-    hidden = [np.ma.getmaskarray(fill) if _is_masked(fill) else False for fill in fills]
-    data = pad(x.data, spec, [np.ma.filled(v, 0) if _is_masked(v) else v for v in values])
-    mask = pad(np.ma.getmaskarray(x), spec, hidden)
-    # Not `fill_value`, which makes up a default that may not fit the type.
-    return np.ma.MaskedArray(data, mask, fill_value=x._fill_value, hard_mask=x.hardmask)

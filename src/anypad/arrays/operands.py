@@ -1,12 +1,29 @@
 """Checks on `value` and `out` that every library shares."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from anypad.core.errors import PadError
 from anypad.core.sizes import Size
+
+
+def type_name(dtype: Any) -> str:
+    """NumPy's name for a type of any library."""
+    name = getattr(dtype, "name", None)
+    return name if isinstance(name, str) else str(dtype).rpartition(".")[2]
+
+
+def named_dtype(dtype: Any) -> np.dtype[Any]:
+    """NumPy's type of the same name."""
+    if isinstance(dtype, np.dtype):
+        return dtype
+    name = type_name(dtype)
+    if name not in np.sctypeDict:
+        import_module("ml_dtypes")  # teaches NumPy the names of the narrow floats
+    return np.dtype(name)
 
 
 def check_unread_fill(given: np.dtype[Any], wanted: np.dtype[Any]) -> None:

@@ -1,4 +1,4 @@
-"""Tools that record Python code, and must take a pad as one call: torch's Dynamo and `torch.fx`."""
+"""Tools that record Python code, and must take a pad as one call: Dynamo, torch.fx, AutoGraph."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -22,6 +22,15 @@ def record(module: str, name: str, /, *args: Any, **options: Any) -> Any:
     return graphs.record(module, name, *args, **options)
 
 
+def opaque(function: Function) -> Function:
+    """Keep TensorFlow's AutoGraph from rewriting a function and all that it calls.
+
+    This is the mark that `tf.autograph.experimental.do_not_convert` leaves.
+    """
+    vars(function)["autograph_info__"] = None
+    return function
+
+
 def one_call(function: Function) -> Function:
     """For a function that takes an array or a list of them first, and returns an array."""
     module, name, first = function.__module__, function.__name__, function.__code__.co_varnames[0]
@@ -34,4 +43,4 @@ def one_call(function: Function) -> Function:
             return record(module, name, *args, **options)
         return function(*args, **options)
 
-    return cast(Function, call)
+    return opaque(cast(Function, call))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anypad.arrays import is_instance
+from anypad.arrays import backend_for, is_backend, is_instance
 from anypad.compat._running import Pair, dtype_name, integer_range, spec_of
 from anypad.core.errors import PadError, missing_extra
 
@@ -102,6 +102,7 @@ def odd_reflection(x: Any, pairs: list[Pair], repeats_edge: bool) -> Any:
 
 def by_function(x: Any, pairs: list[Pair], function: Any, kwargs: dict[str, Any]) -> Any:
     """The function writes into NumPy vectors, so another library's data visits NumPy."""
+    _check_library(x)
     if not isinstance(x, np.ndarray):
         return _moved_to(x, by_function(np.asarray(x), pairs, function, kwargs))
     y = with_room(x, pairs, np.zeros)
@@ -122,6 +123,7 @@ def with_room(x: np.ndarray, pairs: list[Pair], allocate: Any = np.empty) -> Any
 
 def _extend(x: Any, pairs: list[Pair], borders: Borders) -> Any:
     """Axis by axis, so that a corner is computed from the borders of earlier axes."""
+    _check_library(x)
     padded = [axis for axis, pair in enumerate(pairs) if any(pair)]
     if isinstance(x, np.ndarray):
         y, centre = with_room(x, pairs), _centre(x, pairs)
@@ -148,6 +150,14 @@ def _extend(x: Any, pairs: list[Pair], borders: Borders) -> Any:
         )
         x = xp.concat([before, x, after], axis=axis)
     return x if padded else xp.astype(x, x.dtype, copy=True)
+
+
+def _check_library(x: Any) -> None:
+    if any(is_backend(backend_for(x), name) for name in ("masked", "tf_tensor", "mlx_array")):
+        raise TypeError(
+            f"NumPy's modes that compute values do not run on a {type(x).__name__}; use a mode "
+            "that copies, or pad numpy.asarray(x) if its bare numbers are all that you need"
+        )
 
 
 def _moved_to(x: Any, y: np.ndarray) -> Any:

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from anypad.arrays import backend_for, ndarray
-from anypad.core.arguments import is_sequence, parse_integer
+from anypad.arrays import backend_for, derived, is_instance, ndarray
+from anypad.arrays.operands import named_dtype, type_name
+from anypad.core.arguments import is_sequence, other_call, parse_integer
 from anypad.core.errors import PadError, brief, in_context
+from anypad.core.fills import check_bare
 from anypad.core.sizes import Arithmetic, Size
 from anypad.core.spec import AxisPad, Mode, PadSpec
 
@@ -22,13 +23,20 @@ def is_numpy(x: Any) -> bool:
 
 
 def as_array(x: Any) -> Any:
-    return ndarray.as_array(x) if is_numpy(x) else x
+    """As every peer does, this makes a plain array of a subclass that has no rules of its own."""
+    backend = backend_for(x)
+    if backend is ndarray or (backend is derived and not has_own_rules(x)):
+        return ndarray.as_array(x)
+    return x.value() if is_instance(x, "tensorflow", "Variable") else x
+
+
+def has_own_rules(x: np.ndarray) -> bool:
+    return type(x).__array_function__ is not np.ndarray.__array_function__
 
 
 def dtype_name(x: Any) -> str:
     """NumPy's name for the type of an array of any library."""
-    dtype = x.dtype
-    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).rpartition(".")[2]
+    return type_name(x.dtype)
 
 
 def integer_range(name: str) -> tuple[int, int] | None:
@@ -41,18 +49,10 @@ def integer_range(name: str) -> tuple[int, int] | None:
     return None
 
 
-def numpy_dtype(x: Any) -> np.dtype[Any]:
-    if isinstance(x.dtype, np.dtype):
-        return x.dtype
-    name = dtype_name(x)
-    if name not in np.sctypeDict:
-        import_module("ml_dtypes")  # teaches NumPy the names of the narrow floats
-    return np.dtype(name)
-
-
 def assigned(value: Any, x: Any) -> Any:
     """The fill that NumPy makes of `value` by assigning it to an array of the type of `x`."""
-    holder = np.empty(1, numpy_dtype(x))
+    check_bare(value)
+    holder = np.empty(1, named_dtype(x.dtype))
     holder[:] = value
     return holder.reshape(()) if isinstance(x, np.ndarray) else holder.item()
 
@@ -78,7 +78,9 @@ def in_pairs(flat: Sequence[Size]) -> list[Pair]:
 
 def named_mode(name: Any, modes: Mapping[str, Mode], refusal: type[Exception] = PadError) -> Mode:
     if not isinstance(name, str) or name not in modes:
-        raise refusal(f"unknown mode {brief(name)}; use one of {', '.join(modes)}")
+        call = other_call(name) if isinstance(name, str) else None
+        hint = f", or call {call}" if call else ""
+        raise refusal(f"unknown mode {brief(name)}; use one of {', '.join(modes)}{hint}")
     return modes[name]
 
 
@@ -107,4 +109,4 @@ def run(
         y = backend.pad(x, spec, tuple(fills), out)
     except PadError as error:
         raise refusal(str(in_context(error, backend.shape(x), widths))) from None
-    return np.asarray(y, order="C") if out is None and backend is ndarray else y
+    return np.asarray(y, order="C") if out is None and type(y) is np.ndarray else y

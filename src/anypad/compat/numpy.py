@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from anypad.arrays import backend_for
-from anypad.arrays.recording import is_recorded, record
+from anypad.arrays import backend_for, derived, is_backend, is_instance
+from anypad.arrays.recording import is_recorded, opaque, record
 from anypad.compat import _computed
 from anypad.compat._request import Request, Unsayable, call, literal, names_by_mode
-from anypad.compat._running import Pair, assigned, is_numpy, run, spec_of
+from anypad.compat._running import Pair, as_array, assigned, is_numpy, run, spec_of
 from anypad.core.arguments import is_sequence, parse_axes
 from anypad.core.errors import PadError, brief
+from anypad.core.fills import check_bare
 from anypad.core.sizes import INTEGERS, Arithmetic, is_known
 from anypad.core.spec import MODES, AxisPad, Mode, PadSpec
 from anypad.kernel import try_pad
@@ -30,16 +31,24 @@ KEYWORDS = {
     "linear_ramp": "end_values",
     **dict.fromkeys(_computed.STATISTICS, "stat_length"),
 }
+_FILL_KEYWORDS = ("constant_values", "end_values")
 
 
+@opaque
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Any:
     """`numpy.pad`, with every mode and keyword, for an array of any supported library."""
     if type(array) is np.ndarray and (y := _usual(array, pad_width, mode, kwargs)) is not None:
         return y
     if is_recorded(array):
         return record(__name__, "pad", array, pad_width, mode, **kwargs)
-    x = np.asarray(array) if is_numpy(array) else array
+    # NumPy's pad knows nothing of its own masked arrays, and a drop-in must return what it does.
+    bare = is_numpy(array) or is_instance(array, "numpy.ma", "MaskedArray")
+    x = np.asarray(array) if bare else as_array(array)
+    if (y := _through_wrapper(x, pad_width, mode, kwargs)) is not None:
+        return y
     pairs = widths_by_axis(pad_width, x.ndim, backend_for(x).sizes)
+    if not is_backend(backend_for(x), "masked"):
+        check_bare([kwargs.get(name) for name in _FILL_KEYWORDS])
     if callable(mode):
         return _computed.by_function(x, pairs, mode, kwargs)
     _check_keywords(mode, kwargs)
@@ -63,6 +72,24 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
     if mode in COPYING:
         return _computed.odd_reflection(x, pairs, repeats_edge=mode == "symmetric")
     return _computed.statistics(x, pairs, mode, _stat_lengths(kwargs.get("stat_length"), x.ndim))
+
+
+def _through_wrapper(x: Any, widths: Any, mode: Any, kwargs: dict[str, Any]) -> Any:
+    """The result for an array that wraps another, which does the work. None for any other."""
+    backend: Any = backend_for(x)
+    if backend is derived:
+        return derived.like(x, pad(np.asarray(x), widths, mode, **kwargs))
+    if is_backend(backend, "stored"):
+        return pad(backend.read(x), widths, mode, **kwargs)
+    if is_backend(backend, "units"):
+        fills = {k: backend.in_unit_of(x, kwargs[k]) for k in _FILL_KEYWORDS if k in kwargs}
+        return backend.like(x, pad(backend.magnitude(x), widths, mode, **kwargs | fills))
+    if is_backend(backend, "labelled"):
+        data = pad(x.data, widths, mode, **kwargs)
+        copies = mode in COPYING and kwargs.get("reflect_type") != "odd"
+        spec = spec_of(widths_by_axis(widths, x.ndim), COPYING[mode] if copies else "constant")
+        return backend.like(x, data, spec)
+    return None
 
 
 def _usual(x: np.ndarray, widths: Any, mode: Any, kwargs: dict[str, Any]) -> Any:
@@ -100,7 +127,7 @@ def _are_plain(widths: Any) -> bool:
 
 
 def _run(x: Any, spec: PadSpec, fills: Sequence[Any], widths: Any) -> Any:
-    if isinstance(x, np.ndarray) and x.flags.fnc:
+    if type(x) is np.ndarray and x.flags.fnc:
         return run(x, spec, fills, widths, out=np.empty(spec.output_shape(x.shape), x.dtype, "F"))
     return run(x, spec, fills, widths)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from anypad.arrays import backend_for
+from anypad.arrays import backend_for, is_instance
 from anypad.arrays.recording import one_call
 from anypad.compat._request import Request, Unsayable, call, literal, names_by_mode
 from anypad.compat._running import (
@@ -22,6 +22,7 @@ from anypad.compat._running import (
 )
 from anypad.core.arguments import is_sequence
 from anypad.core.errors import PadError, brief
+from anypad.core.fills import check_bare
 from anypad.core.sizes import INTEGERS, Arithmetic, is_known
 from anypad.core.spec import MODES, Mode, PadSpec
 
@@ -41,18 +42,20 @@ def pad(
     """`tf.pad` at any width, and with the modes `"EDGE"` and `"WRAP"` too."""
     how = _mode(mode)
     tf = sys.modules.get("tensorflow")
-    if tf is not None and tf.is_tensor(tensor):
-        return _pad_tensor(tf, tensor, paddings, how, constant_values, name)
     x = as_array(tensor)
+    is_tensor = is_instance(x, "tensorflow", "Tensor")
+    if is_tensor:
+        x, paddings = _with_rank(tf, x, paddings)
     try:
         spec = _spec(x.ndim, paddings, how, backend_for(x).sizes)
         if how == "constant":
             require_scalar(constant_values, "constant_values")
     except PadError as error:
-        if tf is None:
+        if tf is None or not tf.executing_eagerly():
             raise
         raise tf.errors.InvalidArgumentError(None, None, str(error)) from None
-    return run(x, spec, (_cast(constant_values, x) if how == "constant" else 0,), paddings)
+    fills = (_cast(constant_values, x) if how == "constant" else 0,)
+    return _in_tensorflow(tf, x, spec, fills, name) if is_tensor else run(x, spec, fills, paddings)
 
 
 def _mode(name: Any) -> Mode:
@@ -74,24 +77,39 @@ def _spec(rank: int, paddings: Any, mode: Mode, sizes: Arithmetic) -> PadSpec:
 def _cast(value: Any, x: Any) -> Any:
     if not is_numpy(value) and not is_numpy(x):
         return value
-    if isinstance(x, np.ndarray) and x.dtype.kind in "OSUT":
-        return "" if type(value) is int and value == 0 else value
+    check_bare(value)
     name = dtype_name(x)
+    if name == "string" or (isinstance(x, np.ndarray) and x.dtype.kind in "OSUT"):
+        return "" if type(value) is int and value == 0 else value
     if type(value) is float and value and (name == "bool" or integer_range(name)):
         raise TypeError(f"cannot convert {value} to {name}; give an integer")
     with np.errstate(over="ignore"):
         return assigned(np.asarray(value), x)
 
 
-def _pad_tensor(tf: Any, x: Any, paddings: Any, mode: Mode, value: Any, name: str | None) -> Any:
-    """TensorFlow's own tensors stay in TensorFlow, which keeps their gradients and graphs."""
-    if mode in ("edge", "wrap"):
-        raise PadError(f"TensorFlow has no kernel for mode '{mode}'; pad tensor.numpy() instead")
-    if mode != "constant":
-        return tf.raw_ops.MirrorPad(input=x, paddings=paddings, mode=mode.upper(), name=name)
-    if not tf.is_tensor(value) and np.ndim(value) == 0 and value == 0:
-        return tf.raw_ops.Pad(input=x, paddings=paddings, name=name)
-    return tf.raw_ops.PadV2(input=x, paddings=paddings, constant_values=value, name=name)
+def _with_rank(tf: Any, x: Any, paddings: Any) -> tuple[Any, Any]:
+    """A table of widths as lists, and the data with the rank that the table implies."""
+    if tf.is_tensor(paddings) and paddings.shape.rank == 2:
+        rows = x.shape.rank if paddings.shape[0] is None else None
+        known = tf.get_static_value(paddings, partial=True)
+        paddings = [
+            [width if known is None or known[i][j] is None else known[i][j] for j, width in pairs]
+            for i, pairs in enumerate(enumerate(tf.unstack(r)) for r in tf.unstack(paddings, rows))
+        ]
+    if x.shape.rank is None and isinstance(paddings, list | tuple | np.ndarray):
+        x = tf.ensure_shape(x, [None] * len(paddings))
+    return x, paddings
+
+
+def _in_tensorflow(tf: Any, x: Any, spec: PadSpec, fills: tuple[Any], name: str | None) -> Any:
+    checks = [
+        tf.debugging.Assert(width >= 0, ["paddings must be non-negative"])
+        for pad in spec.axes
+        for width in (pad.before, pad.after)
+        if not is_known(width)
+    ]
+    with tf.control_dependencies(checks):
+        return tf.identity(run(x, spec, fills, [(p.before, p.after) for p in spec.axes]), name)
 
 
 def read(shape: tuple[int, ...], widths: Any, mode: Any, value: Any) -> Request:

@@ -1,7 +1,7 @@
 """The arguments of `anypad.pad`, read into a spec."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
 from anypad.core.errors import PadError, brief
@@ -10,9 +10,11 @@ from anypad.core.spec import MODES, AxisPad, Mode, PadSpec
 
 # Arrays and symbolic sizes are widths too, and share no type that a checker could name.
 Widths: TypeAlias = Any
-Modes: TypeAlias = str | Sequence[str] | Mapping[int, str]
-Axes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
-Interior: TypeAlias = SupportsIndex | Mapping[int, SupportsIndex]
+Modes: TypeAlias = str | Sequence[str] | Mapping[Any, str]
+Axes: TypeAlias = SupportsIndex | str | Sequence[SupportsIndex | str]
+Interior: TypeAlias = SupportsIndex | Mapping[Any, SupportsIndex]
+Names: TypeAlias = tuple[Hashable, ...]
+"""The names of the data's axes, if it has any."""
 
 _MODE_NAMES: dict[str, Mode] = {
     **{mode: mode for mode in MODES},
@@ -31,6 +33,25 @@ _FOREIGN_NAMES = {
     "cyclic": "wrap",
     "fill": "constant",
 }
+_ODD = 'anypad.compat.numpy.pad(x, widths, "reflect", reflect_type="odd")'
+# Pads that are no mode here, and the call that does each.
+_OTHER_CALLS = {
+    **{
+        name: f'anypad.compat.numpy.pad(x, widths, "{name}")'
+        for name in ("empty", "linear_ramp", "maximum", "mean", "median", "minimum")
+    },
+    "average": 'anypad.compat.numpy.pad(x, widths, "mean")',
+    "max": 'anypad.compat.numpy.pad(x, widths, "maximum")',
+    "min": 'anypad.compat.numpy.pad(x, widths, "minimum")',
+    **dict.fromkeys(("same", "same_upper"), "anypad.pad_same(x, kernel)"),
+    "causal": 'anypad.pad_same(x, kernel, side="start")',
+    "valid": "anypad.pad(x, 0), or no pad at all",
+    "full": "anypad.pad(x, kernel - 1)",
+    **dict.fromkeys(("odd", "antireflect"), _ODD),
+    "antisymmetric": _ODD.replace('"reflect"', '"symmetric"'),
+    "longest": "anypad.collate(samples)",
+    "max_length": "anypad.collate(samples, size=length)",
+}
 _WIDTH_FORMS = "an integer, (before, after), one such pair an axis, or {axis: (before, after)}"
 
 
@@ -42,20 +63,22 @@ def parse_pad(
     axes: Axes | None = None,
     interior: Interior = 0,
     sizes: Arithmetic = INTEGERS,
+    names: Names = (),
 ) -> tuple[PadSpec, tuple[Any, ...]]:
     """The spec, and the fills for its slots as the caller gave them: none if all modes copy."""
-    listed = list(range(rank)) if axes is None else parse_axes(axes, rank)
+    listed = list(range(rank)) if axes is None else parse_axes(axes, rank, names)
+    widths, mode, interior = (_by_axis(given, rank, names) for given in (widths, mode, interior))
     if isinstance(widths, Mapping):
         if axes is not None:
             raise PadError("a dict of widths names its own axes; leave out axes=")
-        pairs = {axis: _pair(entry, sizes) for axis, entry in _by_axis(widths, rank).items()}
+        pairs = {axis: _pair(entry, sizes) for axis, entry in widths.items()}
     else:
         pairs = dict(zip(listed, _pairs(widths, len(listed), sizes), strict=True))
     modes = _modes(mode, listed, rank)
-    gaps = _gaps(interior, list(pairs), rank)
+    gaps = _gaps(interior, list(pairs))
     named = sorted({*pairs, *gaps})
     filled = [axis for axis in named if modes.get(axis, "constant") == "constant"]
-    slots, fills = _fills(value, filled, rank)
+    slots, fills = _fills(_by_axis(value, rank, names), filled) if filled else ({}, ())
     pads = []
     for axis in named:
         before, after = pairs.get(axis, (0, 0))
@@ -64,11 +87,11 @@ def parse_pad(
     return PadSpec(tuple(pads)), fills
 
 
-def parse_axes(axes: Any, rank: int) -> list[int]:
+def parse_axes(axes: Any, rank: int, names: Names = ()) -> list[int]:
     """Axis numbers counted from the start, in the order given."""
     found: list[int] = []
     for entry in axes if is_sequence(axes) else [axes]:
-        axis = parse_integer(entry, "an axis")
+        axis = _axis_number(entry, names)
         if not -rank <= axis < rank:
             valid = f"use {-rank} to {rank - 1}" if rank else "a 0-d array has no axes"
             raise PadError(f"there is no axis {axis}; {valid}")
@@ -83,12 +106,21 @@ def parse_mode(name: Any) -> Mode:
         raise TypeError(f"a mode is one of the strings {', '.join(MODES)}, not {brief(name)}")
     if name in _MODE_NAMES:
         return _MODE_NAMES[name]
+    if call := other_call(name):
+        raise PadError(f"unknown mode {brief(name)}; for that pad, call {call}")
     known = [*_MODE_NAMES, *_FOREIGN_NAMES]
     nearest = difflib.get_close_matches(name[:40].strip().lower(), known, 1, 0)[0]
     raise PadError(
         f"unknown mode {brief(name)}; the nearest is '{_FOREIGN_NAMES.get(nearest, nearest)}' "
         f"(the modes are {', '.join(MODES)})"
     )
+
+
+def other_call(name: str) -> str | None:
+    """The call for a pad that users know by this name, or by one very like it."""
+    known = [*_OTHER_CALLS, *_MODE_NAMES, *_FOREIGN_NAMES]
+    close = difflib.get_close_matches(name[:40].strip().lower(), known, 1, 0.8)
+    return _OTHER_CALLS.get(close[0]) if close else None
 
 
 def parse_integer(value: Any, role: str, sizes: Arithmetic = INTEGERS) -> Size:
@@ -101,11 +133,23 @@ def parse_integer(value: Any, role: str, sizes: Arithmetic = INTEGERS) -> Size:
 
 
 def is_sequence(value: Any) -> bool:
-    return isinstance(value, (tuple, list, range)) or getattr(value, "ndim", 0) > 0
+    return isinstance(value, (tuple, list, range)) or bool(getattr(value, "ndim", 0))
 
 
-def _by_axis(entries: Mapping[Any, Any], rank: int) -> dict[int, Any]:
-    return dict(zip(parse_axes(list(entries), rank), entries.values(), strict=True))
+def _axis_number(axis: Any, names: Names) -> int:
+    if names and not hasattr(axis, "__index__"):
+        if axis not in names:
+            raise PadError(f"there is no axis {brief(axis)}; use one of {brief(names)}")
+        return names.index(axis)
+    number: int = parse_integer(axis, "an axis")
+    return number
+
+
+def _by_axis(given: Any, rank: int, names: Names) -> Any:
+    """A dict with axis numbers as its keys. Anything else as it is."""
+    if not isinstance(given, Mapping):
+        return given
+    return dict(zip(parse_axes(list(given), rank, names), given.values(), strict=True))
 
 
 def _pair(entry: Any, sizes: Arithmetic) -> tuple[Size, Size]:
@@ -141,7 +185,7 @@ def _flat_list_hint(widths: Any, count: int) -> str:
 
 def _modes(mode: Any, listed: list[int], rank: int) -> dict[int, Mode]:
     if isinstance(mode, Mapping):
-        return {axis: parse_mode(name) for axis, name in _by_axis(mode, rank).items()}
+        return {axis: parse_mode(name) for axis, name in mode.items()}
     if not is_sequence(mode):
         only = parse_mode(mode)
         return {axis: only for axis in range(rank)}
@@ -153,9 +197,9 @@ def _modes(mode: Any, listed: list[int], rank: int) -> dict[int, Mode]:
     return {axis: parse_mode(name) for axis, name in zip(listed, mode, strict=True)}
 
 
-def _gaps(interior: Any, named: list[int], rank: int) -> dict[int, int]:
+def _gaps(interior: Any, named: list[int]) -> dict[int, int]:
     if isinstance(interior, Mapping):
-        return {axis: _gap(entry) for axis, entry in _by_axis(interior, rank).items()}
+        return {axis: _gap(entry) for axis, entry in interior.items()}
     gap = _gap(interior)
     return {axis: gap for axis in named}
 
@@ -167,18 +211,13 @@ def _gap(entry: Any) -> int:
     return gap
 
 
-def _fills(
-    value: Any, filled: list[int], rank: int
-) -> tuple[dict[int, tuple[int, int]], tuple[Any, ...]]:
-    if not filled:
-        return {}, ()
+def _fills(value: Any, filled: list[int]) -> tuple[dict[int, tuple[int, int]], tuple[Any, ...]]:
     if not isinstance(value, Mapping):
         return {}, (value,)
-    given = _by_axis(value, rank)
     slots: dict[int, tuple[int, int]] = {}
     fills: list[Any] = []
     for axis in filled:
-        entry = given.get(axis, 0)
+        entry = value.get(axis, 0)
         sides = list(entry) if isinstance(entry, (tuple, list)) else [entry]
         if len(sides) not in (1, 2):
             raise PadError(

@@ -12,6 +12,7 @@ class PadError(ValueError):
     """The arguments, or a model's pad, do not describe a pad that can be done."""
 
     __module__ = "anypad"
+    ag_pass_through = True  # or TensorFlow's AutoGraph would raise its own class instead
 
 
 class PadWarning(UserWarning):

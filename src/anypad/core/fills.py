@@ -51,11 +51,7 @@ def fill_shape(given: Sequence[int], spec: PadSpec, shape: Sequence[Size]) -> tu
 
 def cast_fill(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """`value` as a new array of `dtype`. Only floats may round; anything else lost is an error."""
-    if _has_masked(value):
-        raise PadError(
-            "a masked value needs a NumPy masked array as the data, and cannot be in a list; "
-            "use numpy.ma.array on each"
-        )
+    check_bare(value)
     if isinstance(value, np.ndarray | np.generic) and value.dtype == dtype:
         return np.array(value)
     if dtype.names is not None:
@@ -70,12 +66,34 @@ def cast_fill(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     return fill
 
 
-def _has_masked(value: Any) -> bool:
+def check_bare(value: Any) -> None:
+    """Refuse a fill whose unit or mask the data has no place for."""
     if isinstance(value, list | tuple):
-        return any(map(_has_masked, value))
+        for entry in value:
+            check_bare(entry)
+    elif not is_unitless(value):
+        raise PadError(
+            f"the value {brief(value)} has a unit, and the data has none; "
+            "give the data its unit, or give a bare number"
+        )
     # Only a subclass can be a masked array, and asking NumPy loads that module.
-    subclass = isinstance(value, np.ndarray) and type(value) is not np.ndarray
-    return subclass and bool(np.ma.is_masked(value))
+    elif isinstance(value, np.ndarray) and type(value) is not np.ndarray and np.ma.is_masked(value):
+        raise PadError(
+            "a masked value needs a NumPy masked array as the data, and cannot be in a list; "
+            "use numpy.ma.array on each"
+        )
+
+
+def unit_of(value: Any) -> Any:
+    """The unit of any library's quantity, or None. A label, such as a time's "ns", is no unit."""
+    unit = getattr(value, "unit", None)
+    unit = getattr(value, "units", None) if unit is None else unit
+    return None if isinstance(unit, str) or not hasattr(value, "__array__") else unit
+
+
+def is_unitless(value: Any) -> bool:
+    unit = unit_of(value)
+    return unit is None or str(unit) in ("", "dimensionless")
 
 
 def _is_missing_text(value: Any, dtype: np.dtype[Any]) -> bool:
