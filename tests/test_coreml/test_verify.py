@@ -169,14 +169,12 @@ def test_made_up_ids_fit_a_small_vocabulary():
 
 
 def test_an_operator_that_cannot_be_evaluated_is_unknown():
-    lstm = nn.LSTM(4, 2).eval().requires_grad_(False)
-
     def function(x):
-        return lstm(F.pad(x, (1, 0)))[0]
+        return F.pad(x, (1, 0)) + torch.rand_like(x[..., :1])
 
     finding = only(verify(converted(function, "trace", (2, 1, 3)), function))
     assert finding.status is Status.UNKNOWN
-    assert "lstm" in finding.reason
+    assert "random" in finding.reason
 
 
 def test_nothing_compared_is_unknown(model):

@@ -99,6 +99,22 @@ def test_widths_computed_from_sizes():
     check_lengths(pads)
 
 
+def test_widths_computed_in_0_d_tensors():
+    def pad(x, stride):
+        frames = torch.ceil((x.size(-1) - stride) / stride).long() + 1
+        return [F.pad(x, (0, frames * stride - x.size(-1)))]
+
+    run = compiled(from_exported_program(export(pad, data(1, 9), stride := torch.tensor(4))))
+    for length in range(7, 13):
+        check(run, pad, data(1, length), stride)
+
+
+def test_a_frozen_branch_is_announced():
+    program = export(lambda x: F.pad(x, (0, 1)) if x.size(-1) % 4 else x + 1, data(1, 8))
+    with pytest.warns(anypad.PadWarning, match="% 4 == 0"):
+        from_exported_program(program)
+
+
 def test_a_width_from_a_tensor():
     def pads(x, width):
         return [F.pad(x.abs(), (1, x.size(-1) % width.item())), F.pad(x.abs(), (width.item(), 1))]

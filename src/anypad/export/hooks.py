@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import sympy
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import _patches
 from torch.export import dynamic_shapes as _dims
@@ -113,10 +114,13 @@ def with_outputs(
     return twin
 
 
-def faking(graph: torch.fx.Graph) -> Any:
-    """A context in which operators give the kind of value that this graph's nodes record."""
+@contextlib.contextmanager
+def faking(graph: torch.fx.Graph) -> Iterator[None]:
+    """Operators give the kind of value that this graph's nodes record."""
     values = (node.meta.get("val") for node in graph.nodes)
-    return next(value.fake_mode for value in values if isinstance(value, FakeTensor))
+    mode = next(value.fake_mode for value in values if isinstance(value, FakeTensor))
+    with mode, enable_python_dispatcher():
+        yield
 
 
 def hooks_of(module: torch.nn.Module) -> list[dict[int, Any]]:

@@ -15,6 +15,8 @@ from anypad.export.sources import user_line
 from anypad.export.tables import Untabulated
 from anypad.lowering.report import Finding, Status
 
+_aten = torch.ops.aten
+
 
 def without_floats(captured: Captured, exact_only: bool = False) -> Captured:
     """A copy in which each size that is rounded from floats is an integer expression, if one is.
@@ -54,13 +56,13 @@ def rounded_in_float32(captured: Captured) -> Iterator[Finding]:
 def truncated_remainders(captured: Captured) -> Iterator[Finding]:
     """What `with_floored_remainders` mends."""
     for node in nodes_of(captured.program):
-        if node.target is operator.mod and has_negative_operand(captured, node):
+        if _truncates(captured, node):
             yield Finding(
-                where="a size",
+                where="a remainder",
                 form="",
-                status=Status.WRONG,
-                reason="the remainder of a negative size is computed as in C",
-                fix="compute it with //",
+                status=Status.CONDITIONAL,
+                reason="it is computed as in C, which is wrong for a negative integer",
+                fix="correct its sign",
                 source=user_line(node.meta.get("stack_trace")),
             )
 
@@ -70,10 +72,16 @@ def with_floored_remainders(captured: Captured) -> Captured:
     captured = replace(captured, program=hooks.with_own_graph(captured.program))
     for graph in graphs_of(captured.program):
         for node in (editor := Editor(captured, graph)).walk():
-            if node.target is operator.mod and has_negative_operand(captured, node):
-                a, b = node.args
+            if not _truncates(captured, node):
+                continue
+            a, b = node.args
+            if node.target is operator.mod:
                 whole = editor.call(operator.mul, editor.call(operator.floordiv, a, b), b)
                 editor.replace(editor.call(operator.sub, a, whole))
+            else:
+                whole = editor.call(_aten.div.Tensor_mode, a, b, rounding_mode="floor")
+                whole = editor.call(_aten.mul.Tensor, whole, b)
+                editor.replace(editor.call(_aten.sub.Tensor, a, whole))
         graph.owning_module.recompile()
     return captured
 
@@ -83,6 +91,12 @@ def has_negative_operand(captured: Captured, node: fx.Node) -> bool:
     sizes = captured.sizes
     operands = (x.meta["val"] if isinstance(x, fx.Node) else x for x in node.args)
     return not all(sizes.domain.proves(sizes.read(x) >= 0) for x in operands)
+
+
+def _truncates(captured: Captured, node: fx.Node) -> bool:
+    if node.target in (_aten.remainder.Tensor, _aten.remainder.Scalar):
+        return not node.meta["val"].is_floating_point()
+    return node.target is operator.mod and has_negative_operand(captured, node)
 
 
 def _is_exact(captured: Captured, node: fx.Node) -> bool:

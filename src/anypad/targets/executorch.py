@@ -6,20 +6,24 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-from executorch.exir import to_edge_transform_and_lower
+import torch
+
+# `executorch.runtime` wraps this, and would load the whole compiler into each worker.
+from executorch.extension.pybindings import _C as runtime
 
 from anypad.core.errors import PadError
 from anypad.core.sizes import is_known
 from anypad.export import decompose, integers
-from anypad.export.programs import Captured, with_plain_attention
-from anypad.lowering.report import Report, Status
+from anypad.export.programs import Captured, nodes_of, with_plain_attention
+from anypad.lowering.report import Finding, Report, Status
 from anypad.lowering.target import Site, Verdict, need
-from anypad.targets.built import Built, Saved, Source, refusal
+from anypad.targets.built import Built, Culprit, Saved, Source, refusal
 from anypad.verify.inputs import Call, as_array
 
 _BASIS = "measured on ExecuTorch 1.5 (XNNPACK)"
 _RUNTIME = f"ExecuTorch {version('executorch')}"
+# Its runtime has these operators on sizes, and its verifier turns them down.
+_CHOICES = [torch.sym_max, torch.sym_min, torch.sym_not, torch.sym_float]
 
 
 def _faults(site: Site) -> Iterator[Verdict]:
@@ -28,7 +32,7 @@ def _faults(site: Site) -> Iterator[Verdict]:
             yield need(site, 0, width, Status.REFUSED, "fails as it runs", "a width is negative")
         if pad.mode == "wrap" and not is_known(*site.shape, pad.before, pad.after):
             yield Verdict(Status.REFUSED, "does not convert a circular pad at a dynamic size")
-        elif pad.mode != "constant":
+        elif pad.mode != "constant" and is_known(pad.before, pad.after):
             yield Verdict(Status.RUNS, "is slow, since it splits the XNNPACK delegate")
 
 
@@ -38,13 +42,30 @@ RULES = decompose.Rules(_faults, unrolls=16)
 
 def check(source: Source) -> Report:
     pads = decompose.findings(source.captured, RULES, fixed=False)
-    return source.report(_BASIS, [*pads, *integers.truncated_remainders(source.captured)])
+    choices = [
+        Finding(
+            where="a size",
+            form="",
+            status=Status.REFUSED,
+            reason=f"does not convert {culprit.operator}",
+            fix="let it pass, since the runtime has it",
+            source=culprit.source,
+        )
+        for culprit in (
+            Culprit.of(n) for n in nodes_of(source.captured.program) if n.target in _CHOICES
+        )
+    ]
+    return source.report(_BASIS, [*pads, *choices, *integers.truncated_remainders(source.captured)])
 
 
 def build(source: Source, options: dict[str, Any]) -> Built:
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
+
     captured = source.captured
     _require_upper_bounds(captured)
     options.setdefault("partitioner", [XnnpackPartitioner()])
+    options.setdefault("compile_config", EdgeCompileConfig(_core_aten_ops_exception_list=_CHOICES))
     with captured.converting():
         plain = decompose.decomposed(integers.without_floats(captured, exact_only=True), RULES)
         program = with_plain_attention(integers.with_floored_remainders(plain).program)
@@ -73,10 +94,8 @@ def _require_upper_bounds(captured: Captured) -> None:
 
 
 def run(path: Path, calls: Sequence[Call]) -> Iterator[list[Any]]:
-    from executorch.runtime import Runtime
-
-    program = Runtime.get().load_program(path)
+    program = runtime._load_program(str(path))
     method = program.load_method("forward")
     for call in calls:
-        outputs = method.execute(call.copied().leaves)
+        outputs = method(call.copied().leaves)
         yield [as_array(y) for y in outputs if y is not None]

@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -28,18 +28,22 @@ _BASIS = "measured on ncnn and pnnx 20261020"
 _RUNTIME = f"ncnn {version('ncnn')}, in float32"
 _TYPES = {torch.float32: "f32", torch.int32: "i32", torch.int64: "i64"}
 _NO_BATCH = 233
+_PADS_THE_BATCH: dict[str, Any] = {
+    "status": Status.UNKNOWN,
+    "reason": "it may pad the batch, and ncnn runs one sample at a time",
+}
 _BATCH_AXIS = re.compile(r"\b((?:in|out)\d+)\.numpy\((?:\), )?batch_index=(\d+)")
 
 
 def _faults(site: Site) -> Iterator[Verdict]:
-    rank = len(site.shape)
+    widths = [width for pad in site.spec.active for width in (pad.before, pad.after)]
     for pad in site.spec.active:
         if pad.mode == "wrap":
             yield Verdict(Status.WRONG, "pnnx writes zeros for a circular pad")
-        if min(pad.before, pad.after) < 0:
-            yield Verdict(Status.REFUSED, "takes no negative width")
-        if pad.axis < rank - 2 and pad.mode != "constant":
-            yield Verdict(Status.REFUSED, "copies a border only on the last two axes")
+        if min(widths) < 0 and (pad.mode != "constant" or max(widths) > 0):
+            yield Verdict(Status.REFUSED, "does not load a pad with a negative width")
+        if pad.axis < len(site.shape) - 3:
+            yield Verdict(Status.WRONG, "pads only the last three axes")
 
 
 RULES = decompose.Rules(_faults)
@@ -54,6 +58,8 @@ def build(source: Source, options: dict[str, Any]) -> Built:
     source.refuse_options(options, ["fp16", "optlevel"])
     files = _convert(source, options)
     pads = decompose.findings(source.captured, RULES, fixed=True)
+    if 0 in files.batch.values():
+        pads = [replace(p, **_PADS_THE_BATCH) if "axis 0 by" in p.form else p for p in pads]
     report = source.report(_BASIS, pads, *files.notes())
     return _Net(source, report, _RUNTIME, run, files.write, files.net, (files.batch,))
 

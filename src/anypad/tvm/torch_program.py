@@ -20,12 +20,12 @@ from anypad.tvm.torch_sizes import OPERATORS, ProgramSizes, name_of, scalar_tens
 
 _aten = torch.ops.aten
 _ITEMS = ("item.default", "_local_scalar_dense.default")
-# With a size as the second operand of these, TVM fails, or calls back into Python at run time.
+# With a size as an operand of these, TVM fails, or calls back into Python at run time.
 _WITH_SIZES = [
     f"{name}.{overload}"
     for name in ("add", "sub", "mul", "remainder", "eq", "ne", "lt", "le", "gt", "ge")
     for overload in ("Tensor", "Scalar")
-] + ["full.default"]
+] + ["full.default", "div.Tensor"]
 
 
 def read(program: torch.export.ExportedProgram) -> Captured:
@@ -126,18 +126,23 @@ class _Converters:
         return self.sizes.item(node) if is_integer and sizing else stock(node)
 
     def with_size(self, stock: Converter, node: fx.Node) -> Expr:
-        """TVM's converter, with a tensor in the place of a size."""
-        values, (first, second) = self._scope.values, node.args[:2]
-        if not (isinstance(second, fx.Node) and tvm.ir.is_prim_expr(size := values[second])):
-            return stock(node)
-        like = (first if isinstance(first, fx.Node) else node).meta["val"]
-        number = 1.0 if isinstance(second.meta["val"], torch.SymFloat) else 1
-        dtype = _dtype_name(torch.result_type(torch.empty(1, dtype=like.dtype), number))
-        values[second] = scalar_tensor(self._scope.builder, size, dtype)
+        """TVM's converter, with a tensor in the place of a size, and floats for a true division."""
+        values, builder = self._scope.values, self._scope.builder
+        given = {x: values[x] for x in node.args[:2] if isinstance(x, fx.Node)}
+        examples = (x.meta["val"] for x in given)
+        like = next((x for x in examples if torch.is_tensor(x)), node.meta["val"])
+        for operand, value in given.items():
+            if tvm.ir.is_prim_expr(value):
+                number = 1.0 if isinstance(operand.meta["val"], torch.SymFloat) else 1
+                dtype = _dtype_name(torch.result_type(torch.empty(1, dtype=like.dtype), number))
+                values[operand] = scalar_tensor(builder, value, dtype)
+            if node.target is _aten.div.Tensor:
+                dtype = _dtype_name(node.meta["val"].dtype)
+                values[operand] = builder.emit(relax.op.astype(values[operand], dtype))
         try:
             return stock(node)
         finally:
-            values[second] = size
+            values |= given
 
 
 def _fill(value: Any, node: fx.Node) -> Expr:

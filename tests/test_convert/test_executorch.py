@@ -1,0 +1,77 @@
+import contextlib
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import converting
+from support.capturing import as_module
+from support.converting import along, convert, executorch_function, noise, partitions, same
+from torch import nn
+
+from anypad import PadError
+from anypad.targets import pipeline, profile_named
+
+MODES = ("constant", "reflect", "replicate", "circular")
+
+
+def right(manager, function, lengths):
+    run = executorch_function(manager)
+    for x in (noise(1, 2, 5, n) for n in lengths):
+        wanted = function(x)
+        pairs = zip(run(x), wanted if isinstance(wanted, list) else [wanted], strict=True)
+        if not all(same(got.numpy(), want) for got, want in pairs):
+            return False
+    return True
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_every_mode_with_crops_and_computed_widths(dynamic):
+    def pads(x):
+        n = x.size(-1)
+        widths = [(2, 3, 1, 0), (-1, 2, 3, -2), (1, -n % 3, 0, 0)]
+        found = [F.pad(x, each, mode) for mode in MODES for each in widths]
+        return [*found, F.pad(x, (2, n % 3 - 1), value=4), F.pad(x, (20, 0, 0, 0), "replicate")]
+
+    sizes = along(3, 7, 12) if dynamic else {}
+    converted = convert(pads, "executorch", noise(1, 2, 5, 7), verify=dynamic, **sizes)
+    assert converted.report.ok, converted.report
+    assert right(converted.model, pads, range(7, 13 if dynamic else 8))
+
+
+@pytest.mark.parametrize(
+    ("function", "dynamic", "runs"),
+    [
+        (lambda x: F.pad(x, (-1, 2)), False, False),
+        (lambda x: F.pad(x, (-1, 2, 0, 0), "reflect"), False, True),
+        (lambda x: F.pad(x, (1, 2, 0, 0), "circular"), False, True),
+        (lambda x: F.pad(x, (1, 2, 0, 0), "circular"), True, False),
+        (lambda x: F.pad(x, (0, -x.size(-1) % 4)), True, False),
+        (lambda x: F.pad(x, (0, x.size(-1) % 4)), True, True),
+        (lambda x: F.pad(x, (0, max(x.size(-1) - 9, 0))), True, False),
+        (lambda x: (x * 9).long() % 4, False, False),
+    ],
+)
+def test_each_claim_about_the_stock_exporter(function, dynamic, runs):
+    module, x = as_module(function), noise(1, 2, 5, 7)
+    shapes = ({3: torch.export.Dim.AUTO(min=7, max=12)},) if dynamic else None
+    source = pipeline.of_module(profile_named("executorch"), module, (x,), None, shapes)
+    stock_is_right = False
+    with contextlib.suppress(Exception):
+        manager = converting.stock_executorch(module, x, shapes)
+        stock_is_right = right(manager, function, range(7, 13 if dynamic else 8))
+    assert pipeline.check(source).ok == stock_is_right == runs
+
+
+@pytest.mark.parametrize("mode", MODES[1:])
+def test_a_network_with_copied_borders_is_one_partition(mode):
+    layers = (nn.Conv2d(2, 2, 5, padding=2, padding_mode=mode) for _ in range(2))
+    network, x = nn.Sequential(*layers).eval().requires_grad_(False), noise(1, 2, 5, 7)
+    manager = convert(network, "executorch", x, verify=False).model
+    assert partitions(manager) == 1 < partitions(converting.stock_executorch(network, x))
+    assert not manager.executorch_program.execution_plan[0].operators
+    assert right(manager, network, [7])
+
+
+def test_a_size_with_no_upper_bound_is_refused():
+    with pytest.raises(PadError, match="needs a largest size"):
+        convert(lambda x: x + 1, "executorch", noise(4), **along(0, 2, None))

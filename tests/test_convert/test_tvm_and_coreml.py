@@ -1,0 +1,86 @@
+import contextlib
+import math
+import subprocess
+import sys
+
+import coremltools as ct
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from support.capturing import as_module
+from support.compiled import compiled
+from support.converting import along, convert, noise, same, trouble
+from torch import nn
+from tvm.relax.frontend.torch import from_exported_program
+
+from anypad.lowering.report import Status
+from anypad.targets import pipeline, profile_named
+
+WITHOUT_ANYPAD = """
+import sys; sys.modules["anypad"] = None
+import numpy as np, tvm
+main = tvm.relax.VirtualMachine(tvm.runtime.load_module("./model.so"), tvm.cpu())["main"]
+np.save("y.npy", main(tvm.runtime.tensor(np.load("x.npy"))).numpy())
+"""
+
+
+class Codec(nn.Module):
+    def __init__(self, recurrent):
+        super().__init__()
+        self.conv = nn.Conv1d(2, 3, 8, stride=4)
+        self.lstm = nn.LSTM(3, 2, bidirectional=True) if recurrent else None
+        self.eval().requires_grad_(False)
+
+    def forward(self, x):
+        n = x.size(-1)
+        if n % 4:
+            x = F.pad(x, (0, math.ceil(n / 4) * 4 - n))
+        x = self.conv(F.pad(x, (4, 0), "circular"))
+        return x if self.lstm is None else self.lstm(x.permute(2, 0, 1))[0]
+
+
+def test_a_tvm_library_runs_without_anypad(tmp_path):
+    converted = convert(module := Codec(False), "tvm", noise(1, 2, 8), **along(2, 5, 40))
+    assert converted.report.ok
+    converted.save(tmp_path / "model.so")
+    np.save(tmp_path / "x.npy", x := noise(1, 2, 37))
+    subprocess.run([sys.executable, "-c", WITHOUT_ANYPAD], cwd=tmp_path, check=True)
+    assert same(np.load(tmp_path / "y.npy"), module(x))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.pad(x, (1, 2), value=3),
+        lambda x: F.pad(x, (-1, 2)),
+        lambda x: F.pad(x, (0, x.size(-1) % 4)),
+        lambda x: F.pad(x, (-1, 2), "reflect"),
+        lambda x: F.pad(x, (1, 2), "replicate"),
+        lambda x: F.pad(x, (1, 2), "circular"),
+    ],
+)
+def test_each_claim_about_tvms_own_importer(function, dynamic):
+    module, x = as_module(function), noise(1, 2, 7)
+    shapes = ({2: torch.export.Dim.AUTO(min=7, max=12)},) if dynamic else None
+    program, stock_is_right = torch.export.export(module, (x,), dynamic_shapes=shapes), False
+    with contextlib.suppress(Exception):
+        run = compiled(from_exported_program(program, unwrap_unit_return_tuple=True))
+        inputs = (noise(1, 2, n) for n in range(7, 13 if dynamic else 8))
+        stock_is_right = all(same(run(x), module(x)) for x in inputs)
+    assert pipeline.check(pipeline.of_program(profile_named("tvm"), program)).ok == stock_is_right
+
+
+def test_a_codec_with_an_lstm_is_verified_for_core_ml(tmp_path):
+    options = {"compute_precision": ct.precision.FLOAT32, **along(2, 5, 40)}
+    converted = convert(Codec(True), "coreml", noise(1, 2, 8), **options)
+    assert converted.report.ok and isinstance(converted.model, ct.models.MLModel)
+    assert "Apple's runtime was not run" in converted.report.basis
+    converted.save(tmp_path / "model.mlpackage")
+    assert (tmp_path / "model.mlpackage/Manifest.json").is_file()
+
+
+def test_what_the_evaluator_lacks_is_unknown():
+    (finding,) = trouble(convert(lambda x: x + torch.rand_like(x), "coreml", noise(4)).report)
+    assert finding.status is Status.UNKNOWN and "cannot evaluate" in finding.reason
