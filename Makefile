@@ -10,7 +10,7 @@ SEED ?= 0
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard src/anypad/kernel/*/*.cpp src/anypad/kernel/*/*.h)
 
-.PHONY: demo test fuzz lint sanitize test-arm test-windows bench bench-models docs
+.PHONY: demo test fuzz lint sanitize test-arm test-windows bench bench-models bench-swin docs
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -40,13 +40,18 @@ bench: .venv/installed
 
 bench-models: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.models
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.conversion
+
+bench-swin: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.swin
 
 docs: .venv/installed
 	$(BIN)/python scripts/support_table.py
+	$(BIN)/python scripts/target_table.py
 
 .venv-demo/installed: $(BUILD_INPUTS)
 	$(PYTHON) -m venv .venv-demo
-	ANYPAD_ALLOW_FALLBACK=1 .venv-demo/bin/pip install --quiet -e ".[tvm]"
+	ANYPAD_ALLOW_FALLBACK=1 .venv-demo/bin/pip install --quiet torch==2.13.0 -e ".[convert]"
 	touch $@
 
 # Compiling every module of every peer would take longer than installing them.

@@ -1,85 +1,61 @@
-"""Pad an image beside np.pad, then mend a model that TVM refuses."""
+"""A model that is wrong after torch's exporter, and right after anypad."""
 
-import contextlib
+import logging
 import os
-import textwrap
-import timeit
-from collections.abc import Callable, Iterator
-from typing import Any
+import warnings
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
-import onnx
-import tvm
-from tvm.relax.frontend.onnx import from_onnx
+import onnxruntime
+import torch
+import torch.nn.functional as F
 
 import anypad
-import anypad.onnx
-
-MODEL = """
-<ir_version: 9, opset_import: ["": 19]>
-wrap (float[n] x, int64[2] widths) => (float[m] y) {
-    y = Pad<mode = "wrap">(x, widths)
-}
-"""
 
 
-def best_milliseconds(call: Callable[[], object]) -> float:
-    return min(timeit.repeat(call, number=5, repeat=10)) / 5 * 1000
+class Classifier(torch.nn.Module):
+    """It pads as TensorFlow's "same" does, in the way that ports of MobileNet write it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv = torch.nn.Conv1d(1, 4, kernel_size=3, stride=2)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if x.size(-1) % 2:  # noqa: SIM108
+            x = F.pad(x, (1, 1))
+        else:
+            x = F.pad(x, (0, 1))
+        return self.conv(x).relu().mean(-1)
 
 
-def pad_an_image() -> None:
-    image = np.random.default_rng(0).integers(0, 256, (1080, 1920, 3), np.uint8)
-    widths = ((32, 32), (32, 32), (0, 0))
-    ours, theirs = anypad.pad(image, widths, "reflect"), np.pad(image, widths, "reflect")
-    np.testing.assert_array_equal(ours, theirs)
-    print(f"1. Reflect an image from {image.shape} to {ours.shape}. The results are equal.")
-    print(
-        f"   anypad.pad  {best_milliseconds(lambda: anypad.pad(image, widths, 'reflect')):.2f} ms"
-    )
-    print(f"   np.pad      {best_milliseconds(lambda: np.pad(image, widths, 'reflect')):.2f} ms")
+def verdict(model: object, module: torch.nn.Module, x: torch.Tensor) -> str:
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    (got,) = session.run(None, {"x": x.numpy()})
+    error = np.abs(got - module(x).numpy()).max()
+    return "right" if error < 1e-5 else f"WRONG by {error:.3f}"
 
 
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """TVM prints from Python, and warns from C++."""
-    stderr = os.dup(2)
-    with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
-        os.dup2(nowhere.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(stderr, 2)
-            os.close(stderr)
+def main() -> None:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    warnings.simplefilter("ignore", FutureWarning)
+    torch.manual_seed(0)
+    module, example = Classifier().eval().requires_grad_(False), (torch.randn(1, 1, 16),)
+    sizes = ({2: torch.export.Dim.AUTO(min=8, max=1000)},)
 
+    stock = torch.onnx.export(module, example, dynamic_shapes=sizes, verbose=False).model_proto
+    converted = anypad.convert(module, example, "onnxruntime", dynamic_shapes=sizes)
 
-def compile_with_tvm(model: onnx.ModelProto) -> Callable[..., Any]:
-    main = tvm.relax.VirtualMachine(tvm.compile(from_onnx(model), "llvm"), tvm.cpu())["main"]
-    return lambda *arrays: main(*map(tvm.runtime.tensor, arrays)).numpy()
-
-
-def mend_a_model() -> None:
-    model = onnx.parser.parse_model(MODEL)
-    print("\n2. A model whose wrap pad gets its widths at run time:")
-    print(textwrap.indent(MODEL.strip(), "   "))
-    with quietly():
-        try:
-            compile_with_tvm(model)
-            answer = "This version of TVM takes it as it is."
-        except Exception as error:
-            answer = f"TVM refuses it: {error}"
-    print(f"\n   {answer}")
-
-    fixed = anypad.onnx.fix(model, "tvm")
-    print(f"\n3. anypad.onnx.fix(model, 'tvm'): {fixed.report.findings[0].fix}")
-    with quietly():
-        run = compile_with_tvm(fixed.model)
-    x = np.array([1, 2, 3], np.float32)
-    for widths in ([1, 2], [4, 0]):
-        y = run(x, np.array(widths, np.int64))
-        np.testing.assert_array_equal(y, np.pad(x, widths, "wrap"))
-        print(f"   TVM pads {x} by {widths} to {y}, as np.pad does.")
+    print("The module pads by (1, 1) at an odd length, and by (0, 1) at an even one.")
+    print("It is exported at length 16. On ONNX Runtime, against PyTorch:\n")
+    print(f"{'length':>6}   {'torch.onnx.export':<20}anypad.convert")
+    for length in (16, 17, 18, 19):
+        x = torch.randn(1, 1, length)
+        print(f"{length:>6}   {verdict(stock, module, x):<20}{verdict(converted.model, module, x)}")
+    merged = converted.report.findings[0]
+    print(f"\n{os.path.basename(merged.source)}: {merged.reason}")
+    print(converted.report.compared)
 
 
 if __name__ == "__main__":
-    pad_an_image()
-    mend_a_model()
+    main()

@@ -224,15 +224,6 @@ def test_help_needs_no_framework_and_a_missing_extra_names_the_install():
     assert (result.returncode, "pip install '.[onnx]'" in result.stderr) == (2, True)
 
 
-def test_the_demo_shows_tvm_refusing_and_then_right_without_torch():
-    demo = Path(__file__).parents[2] / "examples" / "demo.py"
-    hide = "import runpy, sys; sys.modules['torch'] = None"
-    result = python(f"{hide}; runpy.run_path(sys.argv[1], run_name='__main__')", demo)
-    assert result.returncode == 0, result.stderr
-    assert "TVM refuses it" in result.stdout
-    assert "[3. 1. 2. 3. 1. 2.]" in result.stdout
-
-
 class TestFilesAreLeftWhole:
     def test_an_output_that_ends_in_a_slash_is_refused(self):
         assert anypad("fix m.onnx -t tvm --no-verify -o new/").exit_code == 2

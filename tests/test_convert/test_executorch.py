@@ -54,7 +54,8 @@ def test_every_mode_with_crops_and_computed_widths(dynamic):
 def test_each_claim_about_the_stock_exporter(function, dynamic, runs):
     module, x = as_module(function), noise(1, 2, 5, 7)
     shapes = ({3: torch.export.Dim.AUTO(min=7, max=12)},) if dynamic else None
-    source = pipeline.of_module(profile_named("executorch"), module, (x,), None, shapes)
+    program = torch.export.export(module, (x,), dynamic_shapes=shapes)
+    source = pipeline.of_program(profile_named("executorch"), program)
     stock_is_right = False
     with contextlib.suppress(Exception):
         manager = converting.stock_executorch(module, x, shapes)
@@ -63,13 +64,16 @@ def test_each_claim_about_the_stock_exporter(function, dynamic, runs):
 
 
 @pytest.mark.parametrize("mode", MODES[1:])
-def test_a_network_with_copied_borders_is_one_partition(mode):
-    layers = (nn.Conv2d(2, 2, 5, padding=2, padding_mode=mode) for _ in range(2))
-    network, x = nn.Sequential(*layers).eval().requires_grad_(False), noise(1, 2, 5, 7)
+def test_a_network_with_copied_borders_is_all_in_one_partition(mode):
+    network, x = nn.Conv2d(2, 2, 5, padding=2, padding_mode=mode).eval(), noise(1, 2, 5, 7)
+    network.requires_grad_(False)
     manager = convert(network, "executorch", x, verify=False).model
-    assert partitions(manager) == 1 < partitions(converting.stock_executorch(network, x))
+    assert partitions(manager) == 1
     assert not manager.executorch_program.execution_plan[0].operators
     assert right(manager, network, [7])
+    if mode == "reflect":
+        stock = converting.stock_executorch(network, x)
+        assert stock.executorch_program.execution_plan[0].operators
 
 
 def test_a_size_with_no_upper_bound_is_refused():

@@ -1,21 +1,18 @@
-import contextlib
 import math
 import subprocess
 import sys
 
 import coremltools as ct
 import numpy as np
-import pytest
 import torch
 import torch.nn.functional as F
-from support.capturing import as_module
-from support.compiled import compiled
 from support.converting import along, convert, noise, same, trouble
+from support.stock_tvm import STOCK_CASES, exports, stock_is_right
 from torch import nn
-from tvm.relax.frontend.torch import from_exported_program
 
 from anypad.lowering.report import Status
 from anypad.targets import pipeline, profile_named
+from anypad.verify.worker import Worker
 
 WITHOUT_ANYPAD = """
 import sys; sys.modules["anypad"] = None
@@ -49,27 +46,14 @@ def test_a_tvm_library_runs_without_anypad(tmp_path):
     assert same(np.load(tmp_path / "y.npy"), module(x))
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda x: F.pad(x, (1, 2), value=3),
-        lambda x: F.pad(x, (-1, 2)),
-        lambda x: F.pad(x, (0, x.size(-1) % 4)),
-        lambda x: F.pad(x, (-1, 2), "reflect"),
-        lambda x: F.pad(x, (1, 2), "replicate"),
-        lambda x: F.pad(x, (1, 2), "circular"),
-    ],
-)
-def test_each_claim_about_tvms_own_importer(function, dynamic):
-    module, x = as_module(function), noise(1, 2, 7)
-    shapes = ({2: torch.export.Dim.AUTO(min=7, max=12)},) if dynamic else None
-    program, stock_is_right = torch.export.export(module, (x,), dynamic_shapes=shapes), False
-    with contextlib.suppress(Exception):
-        run = compiled(from_exported_program(program, unwrap_unit_return_tuple=True))
-        inputs = (noise(1, 2, n) for n in range(7, 13 if dynamic else 8))
-        stock_is_right = all(same(run(x), module(x)) for x in inputs)
-    assert pipeline.check(pipeline.of_program(profile_named("tvm"), program)).ok == stock_is_right
+def test_each_claim_about_tvms_own_importer():
+    programs = [program for case in STOCK_CASES for program in exports(*case)]
+    claims = [pipeline.check(pipeline.of_program(profile_named("tvm"), p)).ok for p in programs]
+    measured = []
+    with Worker(300) as worker:  # TVM crashes on some.
+        while len(measured) < len(programs):
+            measured += [right is True for right in worker.stream(stock_is_right, len(measured))]
+    assert claims == measured
 
 
 def test_a_codec_with_an_lstm_is_verified_for_core_ml(tmp_path):

@@ -42,7 +42,6 @@ class Rules:
     """What goes wrong. A verdict that runs, with a reason, asks for a rewrite that is faster."""
     unrolls: int = 0
     """Up to this width, a flip or a repeat is better written as a concat of single slices."""
-    widest_concat: int | None = None
 
     def verdict(self, site: Site) -> Verdict:
         return worst(self.faults(site))
@@ -106,7 +105,8 @@ def decomposed(captured: Captured, rules: Rules) -> Captured:
                     emit(strategy, site, _Builder(editor, pad, rules), x)
                 )
         for node in reversed(graph.nodes):
-            if node in pads and pads[node] is None and not node.users:
+            spare = (node in pads and pads[node] is None) or node.target is _aten.cat.default
+            if spare and not node.users:
                 graph.erase_node(node)
         graph.owning_module.recompile()
     remove_unused_sizes(captured.program)
@@ -147,9 +147,11 @@ class _Builder:
         return self._editor.call(_aten.expand.default, x, lengths)
 
     def concat(self, parts: Sequence[Any], axis: int) -> Any:
-        if len(parts) > (most := self._rules.widest_concat or len(parts)):
-            return self.concat([self.concat(parts[:most], axis), *parts[most:]], axis)
-        return self._editor.call(_aten.cat.default, list(parts), axis)
+        # An unrolled border joins the one concat that follows it, and is not copied twice.
+        unrolled = [x for x in parts if x.target is _aten.cat.default and not x.users]
+        unrolled = [x for x in unrolled if x.args[1:] == (axis,)]
+        flat = [piece for x in parts for piece in (x.args[0] if x in unrolled else [x])]
+        return self._editor.call(_aten.cat.default, flat, axis)
 
     def full(self, like: Any, axis: int, slot: int, shape: Sequence[Size]) -> Any:
         lengths, value = [self.size(n) for n in shape], like.meta["val"]

@@ -29,8 +29,8 @@ class Profile:
             raise missing_extra(self.extra, error) from error
 
 
-def _onnx(name: str, title: str, runs_on: str) -> Profile:
-    return Profile(name, title, "onnx_file", "convert", (), runs_on, reads_onnx=True)
+def _onnx(name: str, title: str, runs_on: str, extra: str = "convert") -> Profile:
+    return Profile(name, title, "onnx_file", extra, (), runs_on, reads_onnx=True)
 
 
 _STAND_IN = "ONNX Runtime's CPU provider, as a stand-in"
@@ -39,11 +39,11 @@ TARGETS = {
     profile.name: profile
     for profile in (
         _onnx("onnxruntime", "ONNX Runtime", "ONNX Runtime"),
-        _onnx("openvino", "OpenVINO", "OpenVINO"),
+        _onnx("openvino", "OpenVINO", "OpenVINO", "convert,openvino"),
         Profile("tvm", "TVM", "tvm", "tvm,torch", _LIBRARIES, "TVM, for llvm", reads_onnx=True),
         _onnx("tensorrt", "TensorRT", _STAND_IN),
         _onnx("ort-coreml", "ONNX Runtime's Core ML provider", _STAND_IN),
-        _onnx("ort-qnn", "ONNX Runtime's QNN provider", "Qualcomm's simulator"),
+        _onnx("ort-qnn", "ONNX Runtime's QNN provider", "Qualcomm's simulator", "convert,qnn"),
         Profile("coreml", "Core ML", "coreml", "coreml", (".mlpackage",), "anypad's MIL evaluator"),
         Profile("executorch", "ExecuTorch", "executorch", "executorch", (".pte",), "ExecuTorch"),
         Profile("ncnn", "ncnn", "ncnn", "ncnn", (".param",), "ncnn"),

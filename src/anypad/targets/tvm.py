@@ -1,6 +1,7 @@
 """TVM, as a shared library that its runtime loads without anypad."""
 
 import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,10 +15,9 @@ from anypad.export import decompose
 from anypad.export.programs import with_plain_attention
 from anypad.lowering.report import Report, Status
 from anypad.lowering.target import Site, Verdict
-from anypad.targets.built import TIME_LIMIT, Built, Saved, Source, refusal
+from anypad.targets.built import Built, Saved, Source, refusal
 from anypad.tvm.torch_program import imported
 from anypad.verify.inputs import Call
-from anypad.verify.worker import Failure, Worker
 
 _BASIS = "measured on TVM 0.27 (llvm)"
 _RUNTIME = f"TVM {tvm.__version__}"
@@ -44,12 +44,9 @@ def build(source: Source, options: dict[str, Any]) -> Built:
         with captured.converting():
             plain = replace(captured, program=with_plain_attention(captured.program))
             module = imported(plain, unwrap_unit_return_tuple=True, **options)
+        library = _compiled(module, target)
     except Exception as error:  # TVM's errors share no class
-        raise refusal("TVM's importer", error, captured.program) from error
-    with Worker(TIME_LIMIT) as worker:  # A compiler may crash.
-        (library,) = worker.stream(compiled, tvm.ir.save_json(module), target, worker.folder)
-    if isinstance(library, Failure):
-        raise refusal("TVM's compiler", RuntimeError(library.message), captured.program)
+        raise refusal("TVM", error, captured.program) from error
     report = source.report(_BASIS, decompose.findings(captured, RULES, True, _FIX))
     return Saved(source, report, _RUNTIME, run, lambda p: p.write_bytes(library), lambda: module)
 
@@ -58,11 +55,12 @@ def load(source: Source, path: Path) -> Built:
     return Saved.at(path, source, source.report(_BASIS), _RUNTIME, run)
 
 
-def compiled(text: str, target: Any, folder: Path) -> Iterator[bytes]:
+def _compiled(module: Any, target: Any) -> bytes:
     """The shared library. `tvm.compile` itself fuses nothing for a CPU."""
-    module = relax.get_pipeline("zero")(tvm.ir.load_json(text))
-    tvm.compile(module, target).export_library(os.fspath(path := folder / "model.so"))
-    yield path.read_bytes()
+    executable = tvm.compile(relax.get_pipeline("zero")(module), target)
+    with tempfile.TemporaryDirectory() as folder:
+        executable.export_library(os.fspath(path := Path(folder, "model.so")))
+        return path.read_bytes()
 
 
 def run(path: Path, calls: Sequence[Call]) -> Iterator[list[Any]]:

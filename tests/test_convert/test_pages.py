@@ -1,0 +1,32 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize(
+    ("page", "written"),
+    [("convert", "pooler.onnx"), ("executorch", "network.pte"), ("ncnn", "network.ncnn.bin")],
+)
+def test_the_example_runs(page, written, tmp_path, monkeypatch):
+    text = (ROOT / f"docs/{page}.md").read_text("utf-8")
+    (script := tmp_path / "example.py").write_text(re.search(r"(?s)```python\n(.*?)```", text)[1])
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(script))
+    assert Path(written).stat().st_size
+
+
+def test_the_table_of_targets_is_the_registrys():
+    script = runpy.run_path(str(ROOT / "scripts/target_table.py"))
+    assert script["table"]() in script["PAGE"].read_text("utf-8")
+
+
+def test_the_demo_prints_what_the_readme_shows(capsys):
+    runpy.run_path(str(ROOT / "examples/demo.py"), run_name="__main__")
+    rows = [line for line in capsys.readouterr().out.splitlines() if re.match(r" +\d+ ", line)]
+    assert [row.split()[1] for row in rows] == ["right", "WRONG"] * 2
+    assert [row.split()[-1] for row in rows] == ["right"] * 4
+    assert "\n".join(rows) in (ROOT / "README.md").read_text("utf-8")
