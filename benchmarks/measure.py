@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,29 +12,32 @@ from torch.nn.utils.rnn import pad_sequence
 
 import anypad
 from benchmarks.cases import CASES, TRAINING, Case
+from benchmarks.networks import NETWORKS, between_layers, border_costs, wide_dilation
 from benchmarks.peers import peers, torch_pad
 from benchmarks.timing import Call, Times, race
 
 # Past this, each new array is fresh from the system, and page faults would be all that is timed.
 _REUSED_BYTES = 32 << 20
-ROW_LENGTHS = range(1, 1025)
 
 
-def measure(threads: int) -> dict[str, Any]:
+def measure(part: str, threads: int) -> dict[str, Any]:
     """Needs a process of its own: JAX takes its number of threads from the CPUs that it may use."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     for set_threads in (anypad.set_num_threads, torch.set_num_threads, cv2.setNumThreads):
         set_threads(threads)
-    results: dict[str, Any] = {
-        "forward": {name: _forward(case, threads) for name, case in CASES.items()},
-        "training": {case.name: _training(case) for case in TRAINING},
-        "uses": {name: _duel(ours, theirs) for name, ours, theirs in _uses()},
-        "scale": {f"{factor}x": _scale(CASES["big batch"], factor) for factor in (1, 10)},
-    }
-    if threads == 1:
-        results["rows"] = {size: [_row(size, n) for n in ROW_LENGTHS] for size in (1, 2, 4, 8)}
-    return results
+    match part:
+        case "arrays":
+            return {name: _forward(case, threads) for name, case in CASES.items()}
+        case "layers":
+            return {net.name: between_layers(net) for net in NETWORKS}
+        case "borders":
+            return {"networks": [*map(border_costs, NETWORKS)], "dilation": wide_dilation()}
+        case "training":
+            return {case.name: _training(case) for case in TRAINING}
+        case "uses":
+            return {name: _duel(ours, theirs) for name, ours, theirs in _uses()}
+    raise ValueError(f"there is no part {part!r}")
 
 
 def _forward(case: Case, threads: int) -> Times:
@@ -69,7 +71,7 @@ def _uses() -> Iterator[tuple[str, Call, Call]]:
         widths = ((0, 0),) * (x.ndim - len(case.shape)) + case.widths
         return partial(anypad.pad, x, widths, case.mode)
 
-    for name in ("token ids", "patch", "small image", "early conv", "style"):
+    for name in ("token ids", "patch", "early conv"):
         case = CASES[name]
         tensor = torch.from_numpy(case.data()[None] if name == "patch" else case.data())
         yield f"{name}: tensor; `F.pad`", ours(case, tensor), partial(torch_pad(case), tensor)
@@ -82,9 +84,7 @@ def _uses() -> Iterator[tuple[str, Call, Call]]:
             )
     for name, how, index in [
         ("photo", "channels reversed", np.s_[..., ::-1]),
-        ("photo", "flipped left to right", np.s_[:, ::-1]),
         ("style", "every second pixel", np.s_[..., ::2, ::2]),
-        ("style", "a window", np.s_[..., 10:100, 10:100]),
     ]:
         case = CASES[name]
         view = case.data()[index]
@@ -99,19 +99,3 @@ def _uses() -> Iterator[tuple[str, Call, Call]]:
         items = [torch.rand(length, *inner) for length in lengths]
         stack = partial(lambda arrays: anypad.stack(arrays).batch, items)
         yield f"64 {name}: `stack`; `pad_sequence`", stack, partial(pad_sequence, items, True)
-
-
-def _scale(case: Case, factor: int) -> Times:
-    x = replace(case, shape=(factor * case.shape[0], *case.shape[1:])).data()
-    out = anypad.pad(x, case.widths, case.mode)
-    assert np.array_equal(out[-1:], np.pad(x[-1:], case.widths, case.mode))
-    times = race({"anypad": partial(anypad.pad, x, case.widths, case.mode, out=out)}, rounds=4)
-    return times | {"bytes": out.nbytes}
-
-
-def _row(size: int, length: int) -> float:
-    """The time over a copy's, to reflect a mebibyte of rows by one element at each end."""
-    x = np.ones(((1 << 20) // (size * (length + 2)), length), f"u{size}")
-    pad = partial(anypad.pad, x, ((0, 0), (1, 1)), "reflect")
-    times = race({"anypad": pad, "copy": pad().copy}, rounds=5, rest=0, turn=0.0003)
-    return times["anypad"] / times["copy"]

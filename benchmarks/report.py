@@ -3,9 +3,10 @@
 import platform
 import re
 from collections.abc import Iterable, Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 from typing import Any, TypeAlias
 
 import matplotlib
@@ -13,32 +14,13 @@ from matplotlib.figure import Figure
 
 from anypad.kernel import _native
 from benchmarks.cases import CASES
+from benchmarks.networks import NETWORKS, Network
 from benchmarks.timing import Times
 
 Results: TypeAlias = dict[int, dict[str, Any]]  # by number of threads
 
 PEERS = ("NumPy", "torch", "ONNX Runtime", "JAX", "OpenCV")
 _PACKAGES = ("numpy", "torch", "onnxruntime", "jax", "opencv-python-headless")
-_BANDS = ((1, 8), (9, 32), (33, 128), (129, 512), (513, 1024))
-
-
-def sections(results: Results) -> dict[str, str]:
-    return {
-        "summary": _summary(results),
-        "forward": "\n\n".join(
-            f"{_threads(threads)}:\n\n{_forward(found['forward'])}"
-            for threads, found in results.items()
-        ),
-        "training": _duels("Pad", "torch", "training", results),
-        "uses": _duels("Use; peer", "peer", "uses", results),
-        "rows": _rows(results[1]["rows"]),
-        "scale": _scale(results),
-        "cases": _table(
-            ["Workload", "Shape", "Type", "Mode", "Widths"],
-            [(c.name, c.shape, c.dtype, c.mode, f"`{c.padded}`") for c in CASES.values()],
-        ),
-        "machine": _machine(),
-    }
 
 
 def rewrite(page: Path, parts: dict[str, str]) -> None:
@@ -76,72 +58,82 @@ def _lead(times: Times) -> float:
     return min(t for name, t in times.items() if name not in ("anypad", "copy")) / times["anypad"]
 
 
-def _summary(results: Results) -> str:
-    rows, losses = [], []
+def _arrays(results: Results) -> str:
+    def row(name: str) -> list[str]:
+        case, times = CASES[name], results[1][name]
+        widths = ", ".join(f"{axis}: {pair}" for axis, pair in case.padded.items())
+        leads = [_times(_lead(found[name])) for found in results.values()]
+        fastest = min((peer for peer in PEERS if peer in times), key=times.get)
+        pad = f"{case.shape} {case.dtype}, {case.mode} {{{widths}}}"
+        cost = _times(times["anypad"] / times["copy"])
+        return [name, pad, _micros(times["anypad"]), cost, fastest, *leads]
+
+    cost = geometric_mean(t["anypad"] / t["copy"] for t in results[1].values())
+    means = [_mean(map(_lead, found.values())) for found in results.values()]
+    head = ["Workload", "Pad", "Microseconds", "Time over a copy", "Fastest peer"]
+    return _table(
+        [*head, *_each("Speed-up", results)],
+        [*map(row, CASES), ["**Mean**", "", "", f"**{_times(cost)}**", "", *means]],
+    )
+
+
+def _layers(results: Results) -> str:
+    columns = [
+        [times["peer"] / times[ours] for times in found.values()]
+        for ours in ("anypad", "drop-in")
+        for found in results.values()
+    ]
+    rows = [
+        [net.name, _describe(net), *(_times(column[i]) for column in columns)]
+        for i, net in enumerate(NETWORKS)
+    ]
+    head = ["Network", "Layer", *_each("`anypad.pad`", results), *_each("Drop-in", results)]
+    return _table(head, [*rows, ["**Mean**", "", *map(_mean, columns)]])
+
+
+def _describe(net: Network) -> str:
+    options = {"kernel": net.kernel, "dilation": net.dilation, "groups": net.groups}
+    given = [f"{name} {number}" for name, number in options.items() if number > 1]
+    return ", ".join([str(net.shape), net.mode, *given, *["channels-last"] * net.channels_last])
+
+
+def _borders(results: Results) -> str:
+    rows = []
     for threads, found in results.items():
-        leads = [_lead(times) for times in found["forward"].values()]
-        cost = geometric_mean(t["anypad"] / t["copy"] for t in found["forward"].values())
-        rows.append([threads, *(f"{n:.2f}x" for n in (geometric_mean(leads), min(leads), cost))])
-        losses += [
-            f"- {name} ({_threads(threads)}): {_lead(times):.2f}x"
-            for part in ("forward", "training", "uses")
-            for name, times in found[part].items()
-            if _lead(times) < 1
-        ]
-    head = ["Threads", "Speed over the fastest peer, mean", "Worst", "Time over a copy, mean"]
-    verdict = (
-        "\n".join(["Where a peer was faster:\n", *losses])
-        if losses
-        else "No peer was faster in any measurement below."
-    )
-    return f"{_table(head, rows)}\n\n{verdict}"
+        kinds = {
+            f"{kind.capitalize()}, {_threads(threads)}": [net[kind] for net in found["networks"]]
+            for kind in ("training", "inference")
+        }
+        kinds[f"Dilation 256, {_threads(threads)}"] = [found["dilation"]]
+        rows += [_over_zeros(title, costs) for title, costs in kinds.items()]
+    rows.append(_over_zeros("Memory kept", [net["memory"] for net in results[1]["networks"]]))
+    head = ["Over zeros", "anypad", "torch's `padding_mode`", "anypad over torch, at worst"]
+    return _table(head, rows)
 
 
-def _forward(forward: dict[str, Times]) -> str:
-    columns = ("anypad", "copy", *PEERS)
-    return _table(
-        ["Workload", *columns, "Speed-up"],
-        [
-            [name, *(_micros(t[c]) if c in t else "" for c in columns), f"{_lead(t):.2f}x"]
-            for name, t in forward.items()
-        ],
-    )
+def _over_zeros(title: str, costs: list[Times]) -> list[str]:
+    means = [geometric_mean(c[who] / c["zeros"] for c in costs) for who in ("anypad", "peer")]
+    return [title, *map(_times, means), _times(max(c["anypad"] / c["peer"] for c in costs))]
 
 
-def _duels(title: str, peer: str, part: str, results: Results) -> str:
-    head, rows = [title], {name: [name] for name in results[1][part]}
-    for threads, found in results.items():
-        head += [f"anypad, {_threads(threads)}", peer, "Speed-up"]
-        for name, t in found[part].items():
-            rows[name] += [_micros(t["anypad"]), _micros(t["peer"]), f"{_lead(t):.2f}x"]
-    return _table(head, rows.values())
+def _duels(title: str, results: Results) -> str:
+    rows = [
+        [name, _micros(times["anypad"]), *(_times(_lead(r[name])) for r in results.values())]
+        for name, times in results[1].items()
+    ]
+    return _table([title, "Microseconds", *_each("Speed-up", results)], rows)
 
 
-def _rows(ratios: dict[int, list[float]]) -> str:
-    def band(costs: list[float]) -> str:
-        return f"{median(costs):.1f}x ({max(costs):.1f}x)"
-
-    return _table(
-        ["Bytes an element", *(f"{low} to {high}" for low, high in _BANDS)],
-        [
-            [size, *(band(costs[low - 1 : high]) for low, high in _BANDS)]
-            for size, costs in ratios.items()
-        ],
-    )
+PARTS = {
+    "arrays": _arrays,
+    "layers": _layers,
+    "borders": _borders,
+    "training": partial(_duels, "Pad"),
+    "uses": partial(_duels, "Use; peer"),
+}
 
 
-def _scale(results: Results) -> str:
-    return _table(
-        ["Threads", "Result, MB", "GB/s"],
-        [
-            [threads, f"{t['bytes'] / 1e6:,.0f}", f"{t['bytes'] / t['anypad'] / 1e3:.1f}"]
-            for threads, found in results.items()
-            for t in found["scale"].values()
-        ],
-    )
-
-
-def _machine() -> str:
+def machine() -> str:
     info = Path("/proc/cpuinfo")
     models = re.findall(r"model name\s*: (.*)", info.read_text()) if info.exists() else []
     cpu = f"{len(models)} CPUs of {models[0]}" if models else platform.machine()
@@ -154,6 +146,18 @@ def _machine() -> str:
 
 def _threads(count: int) -> str:
     return "1 thread" if count == 1 else f"{count} threads"
+
+
+def _each(title: str, results: Results) -> list[str]:
+    return [f"{title}, {_threads(threads)}" for threads in results]
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:.2f}x"
+
+
+def _mean(ratios: Iterable[float]) -> str:
+    return f"**{_times(geometric_mean(ratios))}**"
 
 
 def _micros(value: float) -> str:

@@ -13,10 +13,10 @@ build=$PWD/build/windows
 python=$build/python
 packages=$python/Lib/site-packages
 if [[ ! -d $packages/numpy ]]; then
-    micromamba create -q -y -p "$python" --platform win-64 -c conda-forge python=3.12
-    # Later releases of NumPy call a function that Wine 8 lacks.
+    # Python 3.12 calls a function that Wine 8 lacks.
+    micromamba create -q -y -p "$python" --platform win-64 -c conda-forge python=3.11
     "${PYTHON:-python3}" -m pip install --quiet --target "$packages" --only-binary :all: \
-        --platform win_amd64 --python-version 3.12 "numpy==2.0.*" ml_dtypes pytest colorama hypothesis
+        --platform win_amd64 --python-version 3.11 numpy ml_dtypes pytest colorama hypothesis
 fi
 
 rm -rf "$packages/anypad" "$build"/*.o
@@ -26,7 +26,7 @@ printf '%s\n' src/anypad/kernel/{cpp,binding}/*.cpp |
     xargs -P "$(nproc)" -I{} sh -c "$compiler -std=c++17 -O3 -Wall -Wextra \
         -Wa,-muse-unaligned-vector-move -isystem '$python/include' \
         -isystem '$packages/numpy/_core/include' -c {} -o '$build/'\$(basename {}).o"
-$compiler -shared -static "$build"/*.o "$python/python312.dll" \
+$compiler -shared -static "$build"/*.o "$python/python311.dll" \
     -o "$packages/anypad/kernel/_native.pyd"
 
 export WINEPREFIX=$build/wine WINEDEBUG=-all WINEPATH=$python/Library/bin

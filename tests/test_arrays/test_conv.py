@@ -139,6 +139,12 @@ def test_frozen_weights_and_checkpointing():
         assert torch.equal(torch.autograd.grad(y.sum(), x)[0], want[0])
 
 
+def test_complex_data():
+    x, weight = (torch.complex(whole(1, 1, n), whole(1, 1, n)) for n in (5, 3))
+    ys = conv(x, weight, mode="wrap"), reference(x, weight, None, [(1, 1)], ["wrap"])
+    torch.testing.assert_close(*(torch.autograd.grad(y, [x, weight], y) for y in ys))
+
+
 def test_autocast_gives_torchs_types_and_values():
     x, weight = (whole(*shape).float() for shape in ((1, 2, 5, 5), (2, 2, 3, 3)))
     with torch.autocast("cpu"):
@@ -204,6 +210,7 @@ def test_captured_at_one_size_is_right_at_others(capture):
         ({"stride": 0}, PadError, "1 or more"),
         ({"stride": True}, TypeError, "must be an integer"),
         ({"weight": torch.ones(3, 3)}, PadError, "1 to 3 spatial axes"),
+        ({"weight": torch.ones(1, 1, 0, 3)}, PadError, "is empty"),
         ({"weight": np.ones((1, 1, 3, 3))}, TypeError, "torch tensors"),
     ],
 )

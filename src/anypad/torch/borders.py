@@ -45,6 +45,8 @@ def plan_for(
             "(out, in / groups, *kernel), with 1 to 3 spatial axes"
         )
     kernel = [int(taps) for taps in weight_shape[2:]]
+    if 0 in kernel:
+        raise PadError(f"the kernel {tuple(kernel)} is empty; give it one tap an axis at least")
     rank, count = len(shape), len(kernel)
     axes = range(rank - count, rank)
     strides, dilations = _steps(stride, "stride", count), _steps(dilation, "dilation", count)

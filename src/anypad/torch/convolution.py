@@ -66,7 +66,8 @@ def conv(
             weight = weight.flip(plan.flipped)
         if not plan.pads:
             return _convolve(x, weight, bias, plan)
-        if not eager:
+        # torch has no backward operator for a complex convolution, which it makes of real ones.
+        if not eager or not x.is_floating_point():
             return _convolve(tensors.pad(x, plan.spec, plan.fills), weight, bias, plan)
         if not is_grad_enabled():
             return _convolve(_pad(x, plan, plan.fills), weight, bias, plan)

@@ -2,10 +2,12 @@
 // Nothing here includes torch's headers or links against it.
 #pragma once
 
-#include <cstdint>
-
 #include "layout.h"
 #include "scalars.h"
+
+#if defined(__linux__)
+#include <sys/mman.h>
+#endif
 
 namespace anypad {
 
@@ -72,6 +74,20 @@ inline PyObject* use_torch(PyObject*, PyObject* args) {
   Py_RETURN_TRUE;
 }
 
+// As NumPy does for its arrays: a large result is often fresh from the system, and its faults in
+// small pages would cost more than the pad. The layout must be dense.
+inline void ask_for_huge_pages([[maybe_unused]] const Layout& fresh) {
+#if defined(MADV_HUGEPAGE)
+  constexpr std::uintptr_t kHugePage = 2 << 20;
+  std::uintptr_t bytes = fresh.item;
+  for (int i = 0; i < fresh.rank; ++i) bytes *= fresh.shape[i];
+  if (bytes < 2 * kHugePage) return;
+  const auto begin = reinterpret_cast<std::uintptr_t>(fresh.data);
+  const std::uintptr_t first = (begin + kHugePage - 1) & -kHugePage;
+  madvise(reinterpret_cast<void*>(first), ((begin + bytes) & -kHugePage) - first, MADV_HUGEPAGE);
+#endif
+}
+
 class Tensor : public Layout {
  public:
   Tensor() = default;
@@ -130,7 +146,9 @@ class Tensor : public Layout {
     if (!sizes || !spacing) return nullptr;
     PyObject* const call[] = {sizes.get(), spacing.get(), torch.dtypes[type_ - kTypes]};
     Owned tensor(PyObject_Vectorcall(torch.allocate, call, 3, nullptr));
-    return tensor && made.describe(tensor.get()) ? std::move(tensor) : nullptr;
+    if (!tensor || !made.describe(tensor.get())) return nullptr;
+    ask_for_huge_pages(made);
+    return tensor;
   }
 
   // Raw bytes for the types that are not in kTypes, or not in NumPy.
