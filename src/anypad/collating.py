@@ -223,7 +223,8 @@ def _is_data(lists: list[Any]) -> bool:
     if first is _EMPTY:
         return True
     kind = _NUMBERS if isinstance(first, _NUMBERS) else (str, bytes)
-    return isinstance(first, kind) and isinstance(_first_element(lists[0][-1:] or [first]), kind)
+    entries = set(map(type, lists[0]))
+    return isinstance(first, kind) and all(issubclass(e, (*kind, list, tuple)) for e in entries)
 
 
 def _apply(name: str, setting: Any, fields: list[_Field], depth: int = 0) -> None:

@@ -72,7 +72,7 @@ def test_it_works_in_worker_processes():
 
 def test_samples_that_need_no_pad_give_torchs_default_batch():
     samples = [
-        {"pair": Pair(torch.rand(2, 3), n), "more": [torch.ones(()), 0.5, True]} for n in range(3)
+        {"pair": Pair(torch.rand(2, 3), n), "more": [0.5, torch.ones(()), True]} for n in range(3)
     ]
     batch = collate(samples)
     assert_same(batch, default_collate(samples))

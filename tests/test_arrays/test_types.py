@@ -128,6 +128,7 @@ def test_a_unit_is_never_dropped_or_guessed(units):
         (lambda: anypad.pad(x, 0, out=np.zeros(2) * units.m), "in the data's unit"),
         (lambda: anypad.stack([x, x.to(units.m)]), "differ in unit"),
         (lambda: anypad.pad(np.ones(2), 1, value=half), "has a unit"),
+        (lambda: anypad.pad(np.ones(2), {0: 1}, value=xr.DataArray(x[:1])), "has a unit"),
         (lambda: anypad.pad(jax.numpy.ones((1, 1)), {0: 1}, value=[half]), "has a unit"),
         (lambda: compat.numpy.pad(np.ones(2), 1, constant_values=x), "has a unit"),
         (lambda: compat.tensorflow.pad(np.ones(2), [[1, 1]], constant_values=half), "has a unit"),
@@ -188,6 +189,7 @@ def test_xarray_gives_what_its_own_pad_gives(mode):
     xr.testing.assert_identical(tile, want.isel(lon=slice(3), time=slice(2, None)))
     lazy = anypad.pad(x.chunk(2), widths, mode)
     assert lazy.chunks and lazy.height.chunks
+    assert anypad.region(x.chunk(2), {"lon": (-9, -7)}).height.isnull().all()
     xr.testing.assert_identical(lazy.compute(scheduler="sync"), want)
 
 

@@ -4,6 +4,8 @@ import scipy.sparse
 
 import anypad
 from anypad import PadError
+from anypad.core.arguments import parse_pad
+from anypad.core.spec import AxisPad, PadSpec
 
 X = np.arange(6.0).reshape(2, 3)
 
@@ -55,6 +57,29 @@ def test_a_crop_counts_the_interior_fills():
     assert anypad.pad(np.array([1, 2, 3]), (-1, 0), interior=1).tolist() == [0, 2, 0, 3]
 
 
+@pytest.mark.parametrize(
+    ("widths", "options", "pads", "fills"),
+    [
+        ({-2: 1}, {}, [AxisPad(0, 1, 1)], (0,)),
+        ((1, (0, 2)), {"mode": {1: "edge"}}, [AxisPad(0, 1, 1), AxisPad(1, 0, 2, "edge")], (0,)),
+        ({0: 1}, {"interior": {1: 2}}, [AxisPad(0, 1, 1), AxisPad(1, 0, 0, interior=2)], (0,)),
+        (1, {"value": {1: [7]}}, [AxisPad(0, 1, 1), AxisPad(1, 1, 1, fills=(1, 1))], (0, 7)),
+        ({1: 1}, {"value": {1: (7, 8)}}, [AxisPad(1, 1, 1, fills=(0, 1))], (7, 8)),
+        ({1: 1}, {"mode": "wrap", "value": 7}, [AxisPad(1, 1, 1, "wrap")], ()),
+        ({"b": 1, 0: 2}, {"names": ("a", "b")}, [AxisPad(0, 2, 2), AxisPad(1, 1, 1)], (0,)),
+    ],
+)
+def test_the_spec_that_arguments_give(widths, options, pads, fills):
+    assert parse_pad(2, widths, **options) == (PadSpec(tuple(pads)), fills)
+
+
+def test_an_unknown_name_and_torchs_order_at_rank_3():
+    with pytest.raises(PadError, match="no axis 'c'"):
+        parse_pad(2, {"c": 1}, names=("a", "b"))
+    with pytest.raises(PadError, match=r"write \{-1: \(0, 1\), -2: \(2, 3\), -3: \(4, 5\)\}"):
+        parse_pad(3, np.arange(6))
+
+
 def test_copying_modes_ignore_the_value():
     assert anypad.pad(np.array([1], np.uint8), 1, "edge", value=300).tolist() == [1, 1, 1]
 
@@ -68,7 +93,14 @@ def test_copying_modes_ignore_the_value():
             PadError,
             "torch's order (last axis first), write {-1: (1, 2), -2: (3, 4)}",
         ),
-        ((1, 2, 3), {}, PadError, "flat list of 3"),
+        ((1, 2, 3), {}, PadError, "flat list of 3 widths; give an integer"),
+        ((1,) * 6, {}, PadError, "flat list of 6 widths; give an integer"),
+        ((1, 2, 3, 4), {"axes": 0}, PadError, "torch's order"),
+        ([], {}, PadError, "0 pairs of widths"),
+        ({"rows": 1}, {}, TypeError, "an axis must be an integer"),
+        ({-3: 1}, {}, PadError, "no axis -3"),
+        (1, {"mode": "median"}, PadError, 'call anypad.compat.numpy.pad(x, widths, "median")'),
+        (1, {"value": {0: (1, 2, 3)}}, PadError, "one fill or (before, after)"),
         (((1, 2),), {}, PadError, "1 pairs of widths for 2 axes"),
         (((1, 2, 3), (1, 2)), {}, PadError, "(before, after)"),
         (1.0, {}, TypeError, "must be an integer"),

@@ -3,12 +3,24 @@ from decimal import Decimal
 import ml_dtypes
 import numpy as np
 import pytest
+from astropy import units
 
 import anypad
+from anypad.core.fills import cast_fill, fill_shape
+from anypad.core.spec import AxisPad, PadSpec
 
 
 def fill_of(value, dtype):
-    return anypad.pad(np.zeros(1, dtype), (1, 0), value=value)[:1]
+    """The kernel casts usual numbers itself, so this also asks the code that casts all others."""
+    try:
+        cast = cast_fill(value, np.dtype(dtype))
+    except anypad.PadError:
+        with pytest.raises(anypad.PadError):
+            anypad.pad(np.zeros(1, dtype), (1, 0), value=value)
+        raise
+    fill = anypad.pad(np.zeros(1, dtype), (1, 0), value=value)[:1]
+    assert repr(fill) == repr(cast.reshape(1))
+    return fill
 
 
 @pytest.mark.parametrize(
@@ -20,6 +32,16 @@ def fill_of(value, dtype):
         (Decimal(3), "int8", 3),
         (np.array([[2.0]], ml_dtypes.bfloat16), "int8", 2),
         (1, "bool", True),
+        (0, "bool", False),
+        (-128, "int8", -128),
+        (65519.99, "float16", 65504),
+        (464, ml_dtypes.float8_e4m3fn, 448),
+        (np.uint32(0x7FA00001).view("f4"), "float32", np.uint32(0x7FA00001).view("f4")),
+        (2.0, "m8[s]", 2),
+        (0, "V2", b"\0\0"),
+        (b"\1", "V2", b"\1\0"),
+        ([(1, 2.5)], "i2,f4", (1, 2.5)),
+        (np.array([(1, 2.5)], "i8,f8"), "i2,f4", (1, 2.5)),
         (-8, ml_dtypes.int4, -8),
         (0.1, "float16", 0.1),
         (65519, ">f2", 65504),
@@ -64,6 +86,12 @@ def test_a_fill_that_fits_keeps_every_bit(value, dtype, want):
         ("abc", "U2"),
         ("é", "S4"),
         ("2020-01-01T01", "M8[D]"),
+        (1.5, "m8[s]"),
+        (1, "V2"),
+        (0.0, "V2"),
+        (b"abc", "V2"),
+        (7.1, ml_dtypes.float4_e2m1fn),
+        (np.nan, ml_dtypes.float4_e2m1fn),
         ((300, 0), "u1,f4"),
         ((1, 2, 3), "u1,f4"),
     ],
@@ -71,6 +99,43 @@ def test_a_fill_that_fits_keeps_every_bit(value, dtype, want):
 def test_a_fill_that_would_change_is_refused(value, dtype):
     with pytest.raises(anypad.PadError, match="does not fit"):
         fill_of(value, dtype)
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"), [("1", "float32"), (np.timedelta64(1, "ns"), "int64"), (None, "U9")]
+)
+def test_a_fill_of_another_kind_is_refused(value, dtype):
+    with pytest.raises(TypeError, match="the value for"):
+        fill_of(value, dtype)
+
+
+@pytest.mark.parametrize(
+    ("given", "padded", "placed"),
+    [
+        ((1, 1, 1, 1), (0,), ()),
+        ((3,), (0, 1), (1, 1, 3)),
+        ((3,), (1, 2), (3, 1, 1)),
+        ((3, 1, 1), (1, 2), (3, 1, 1)),
+        ((3, 3), (1,), (3, 1, 3)),
+        ((2, 1), (2,), (1, 2, 1)),
+        ((2,), (2,), (1, 2, 1)),
+    ],
+)
+def test_a_colour_lines_up_with_the_last_axes_or_the_last_unpadded_ones(given, padded, placed):
+    spec = PadSpec(tuple(AxisPad(axis, 1, 1) for axis in padded))
+    assert fill_shape(given, spec, (3, 2, 3)) == placed
+
+
+@pytest.mark.parametrize("given", [(2,), (2, 1), (3, 1, 1, 3)])
+def test_a_colour_that_fits_nowhere_is_refused(given):
+    with pytest.raises(anypad.PadError, match=r"broadcasts to \(3, 1, 3\)"):
+        fill_shape(given, PadSpec((AxisPad(1, 1, 1),)), (3, 2, 3))
+
+
+def test_a_unit_on_a_fill_is_refused_unless_it_says_nothing():
+    with pytest.raises(anypad.PadError, match="has a unit"):
+        fill_of([5 * units.m], "float64")
+    assert fill_of(units.Quantity(5.0), "float64") == 5
 
 
 @pytest.mark.parametrize("missing", [None, np.nan])

@@ -64,8 +64,11 @@ def _fill(value: Any, dims: tuple[Hashable, ...]) -> Any:
 def _coordinates(x: Any, spec: PadSpec) -> Any:
     """Each is copied from where its element was, and is missing where that is a fill."""
     coords, narrowed = x.coords.to_dataset(), narrow(spec, x.shape)
+    padded = [axis_pad.axis for axis_pad in narrowed.spec.active]
     for axis, runs in narrowed.runs.items():
         kept = np.concatenate([np.arange(*run) for run in runs])
+        if axis in padded and not kept.size:  # xarray cannot pad an empty Dask array
+            kept = np.arange(min(x.shape[axis], 1))
         coords = coords.isel({x.dims[axis]: kept}, missing_dims="ignore")
     for axis_pad in narrowed.spec.active:
         dim, places = x.dims[axis_pad.axis], np.arange(narrowed.shape[axis_pad.axis])

@@ -73,8 +73,8 @@ def check_bare(value: Any) -> None:
             check_bare(entry)
     elif not is_unitless(value):
         raise PadError(
-            f"the value {brief(value)} has a unit, and the data has none; "
-            "give the data its unit, or give a bare number"
+            f"the value {brief(value)} has a unit, and the data is no quantity of astropy or "
+            "pint; make it one, or give a bare number"
         )
     # Only a subclass can be a masked array, and asking NumPy loads that module.
     elif isinstance(value, np.ndarray) and type(value) is not np.ndarray and np.ma.is_masked(value):
@@ -86,6 +86,7 @@ def check_bare(value: Any) -> None:
 
 def unit_of(value: Any) -> Any:
     """The unit of any library's quantity, or None. A label, such as a time's "ns", is no unit."""
+    value = getattr(value, "data", None) if hasattr(value, "dims") else value  # as xarray's hold it
     unit = getattr(value, "unit", None)
     unit = getattr(value, "units", None) if unit is None else unit
     return None if isinstance(unit, str) or not hasattr(value, "__array__") else unit
