@@ -1,4 +1,4 @@
-"""Write the support table of docs/onnx-support.md from the targets' capabilities."""
+"""Write the support tables of docs/onnx-support.md from the targets' capabilities."""
 
 import re
 import sys
@@ -19,18 +19,27 @@ def cell(model, target):
     return WORDS.get(before.status, before.status.value) + " †" * mended
 
 
-def page(kinds):
+def table(heading, kinds):
     names = [name if profile.runtime else f"{name} (docs)" for name, profile in TARGETS.items()]
-    rows = [["Pad", *names], ["---"] * (len(names) + 1)]
-    rows += [[kind, *(cell(case.model, name) for name in TARGETS)] for kind, case in kinds.items()]
-    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    rows = [[kind, *(cell(case.model, name) for name in TARGETS)] for kind, case in kinds.items()]
+    columns = list(zip(*rows, strict=True))[1:]
+    alone = [str(column.count("runs")) for column in columns]
+    fixed = [str(sum("†" not in text for text in column)) for column in columns]
+    rows += [[f"**Right alone, of {len(kinds)}**", *alone], ["**Right after `fix`**", *fixed]]
+    rows[:0] = [[heading, *names], ["---"] * (len(names) + 1)]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def page(pads, windows):
     bases = "".join(f"- `{name}`: {profile.basis}.\n" for name, profile in TARGETS.items())
+    text = "\n".join((table("Pad", pads), table("Window operator", windows), bases))
     marked = r"(?s)(?<=<!-- table -->\n).*(?=<!-- end -->)"
-    return re.sub(marked, lambda _: f"{table}\n{bases}", PAGE.read_text("utf-8"))
+    return re.sub(marked, lambda _: text, PAGE.read_text("utf-8"))
 
 
 if __name__ == "__main__":
     sys.path.insert(0, str(ROOT / "tests"))
     from support.pad_kinds import KINDS
+    from support.window_kinds import WINDOW_KINDS
 
-    PAGE.write_text(page(KINDS), "utf-8")
+    PAGE.write_text(page(KINDS, WINDOW_KINDS), "utf-8")

@@ -2,7 +2,8 @@
 
 For each random graph, every length and width that the analysis states is held against a run, and
 the fixed model must mean what the original does. Where the report is ok, the fixed model must also
-be right on the target's real runtime, with its size free and pinned.
+be right on the target's real runtime, with its size free and pinned. One seed in three also draws a
+convolution or a pool that stands alone, so that a failure can be no other operator's.
 """
 
 import gc
@@ -15,6 +16,7 @@ import onnx
 import onnxruntime
 from support import runtimes
 from support.random_graphs import random_graph
+from support.random_windows import random_window
 
 import anypad.onnx
 from anypad import PadError
@@ -32,6 +34,7 @@ from anypad.verify.worker import Failure
 
 # One graph in so many runs on each of the slower runtimes. Primes, so that each meets every step.
 EVERY = {"tvm": 499, "ort-qnn": 101, "openvino": 53}
+_WINDOW_SHARE = 1e-5
 
 
 @dataclass
@@ -76,17 +79,42 @@ def _events(seeds, every):
         others = ["onnxruntime", "onnxruntime", *TARGETS]
         target = (slow or [others[seed // 7 % len(others)]])[0]
         drawn, tally = random_graph(seed), Tally(Counter(["graphs"]))
-        whole = graphs.inlined(files.load(drawn.model))
-        if runs := _meanings(whole, drawn, watch=True):
-            yield None
+        whole, real = graphs.inlined(files.load(drawn.model)), bool(slow) or target == "onnxruntime"
+        runs = _meanings(whole, drawn, watch=True)
+        yield None
+        found = window_faults(seed, target, real, tally) if slow or seed % 3 == 0 else ()
+        if runs:
             tally.counts["graphs that run"] += 1
-            found = _faults(
-                drawn, whole, runs, target, bool(slow) or target == "onnxruntime", tally
-            )
-            tally.faults = [
-                f"seed {seed}, {target}: {fault}" for fault in itertools.islice(found, 1)
-            ]
+            found = itertools.chain(_faults(drawn, whole, runs, target, real, tally), found)
+        tally.faults = [f"seed {seed}, {target}: {fault}" for fault in itertools.islice(found, 1)]
         yield tally
+
+
+def window_faults(seed, target, real, tally):
+    drawn = random_window(seed, dynamic=not TARGETS[target].fixed_sizes)
+    if not drawn.feeds:
+        return
+    fixed = anypad.onnx.fix(drawn.model, target, dims=drawn.dims)
+    name, results = f"a lone {drawn.node.op_type}", []
+    if fixed.model != drawn.model:
+        tally.counts["lone windows rewritten"] += 1
+        onnx.checker.check_model(fixed.model, full_check=True)
+        if anypad.onnx.fix(fixed.model, target, dims=drawn.dims).model != fixed.model:
+            yield f"{name} changes again in a second fix"
+        if anypad.onnx.check(drawn.model, target, dims=drawn.dims).ok:
+            yield f"{name} is called ok, and still rewritten"
+        reference = Reference(files.load(fixed.model))
+        results = [("means", reference.run(feed).outputs) for feed in drawn.feeds]
+    if real and fixed.report.ok:
+        tally.counts[f"{target}: lone windows run"] += 1
+        try:
+            results += [("gives", outputs) for outputs in _run(target, fixed.model, drawn.feeds)]
+        except Exception as error:
+            yield f"{name} is called ok, but fails: {error}"
+    for (verb, got), want in zip(results, itertools.cycle(drawn.expected)):
+        rounds = verb == "gives" and TARGETS[target].half_precision
+        if words := difference(got, want, HALF if rounds else _WINDOW_SHARE):
+            yield f"{name}, once fixed, {verb} a result that {words}"
 
 
 def _faults(drawn, whole, runs, target, real, tally):
@@ -216,11 +244,11 @@ def _run(target, model, feeds):
 
 
 def _fails_without_pads(target, drawn, whole, runs):
-    """Whether the target fails on what feeds the pads. A report does not speak of that."""
+    """Whether the target fails with no pad and no window. A report does not speak of that."""
     (proto := onnx.ModelProto()).CopyFrom(whole.proto)
     for body in protos.bodies(proto):
         for node in body.node:
-            if node.op_type == "Pad":
+            if node.op_type in graphs.PADDED:
                 node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output))
     for value in _measured(whole.proto.graph):
         part = _only(proto, value)
@@ -233,7 +261,7 @@ def _fails_without_pads(target, drawn, whole, runs):
 
 def _measured(graph):
     """The values that pads and their widths read, and the model's output."""
-    readers = (node for node in graph.node if node.op_type in ("Pad", "Shape", "Size"))
+    readers = (node for node in graph.node if node.op_type in {*graphs.PADDED, "Shape", "Size"})
     shapes = (node.output[0] for node in graph.node if node.op_type == "Shape")
     return {graph.output[0].name, *shapes, *(node.input[0] for node in readers)} - {"x"}
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
+from support import random_windows
 from support.graphs import Graph
 
 OPSETS = (7, 9, 10, 10, 11, 12, 13, 13, 17, 18, 19, 19, 21, 23)
@@ -31,11 +32,11 @@ class Draw(Graph):
     def inner(self):
         return Draw(self.rng, self.opset, self)
 
-    def listed(self, op_type, x, since, **lists):
+    def listed(self, op_type, x, since, keepdims=None, **lists):
         """An operator whose lists were attributes before an opset."""
         if self.opset < since:
-            return self.op(op_type, x, **lists)
-        return self.op(op_type, x, *lists.values())
+            return self.op(op_type, x, keepdims=keepdims, **lists)
+        return self.op(op_type, x, *lists.values(), keepdims=keepdims)
 
     def many(self, op_type, count, *inputs, **attributes):
         self.op(op_type, *inputs, **attributes)
@@ -132,46 +133,25 @@ _keeping(
 )
 
 
-def _window(g, dilates=True):
-    kernel = g.pick(1, 2, 3, 4)
-    options = {"kernel_shape": [kernel], "strides": [g.pick(1, 1, 2, 3)]}
-    if dilates:
-        options["dilations"] = [g.pick(1, 1, 2)]
-    if style := g.pick("", "", "", "SAME_UPPER", "SAME_LOWER", "VALID"):
-        return options | {"auto_pad": style}
-    return options | {"pads": [g.rng.randrange(kernel), g.rng.randrange(kernel)]}
+def _window(g, x, op):
+    """Over one axis, or over more, which then go back into one."""
+    rank, quantized = g.pick(1, 1, 1, 2, 3), op in ("ConvInteger", "QLinearConv")
+    given = random_windows.draw_attributes(g.rng, op, rank, g.opset)
+    if rank > 1:
+        x = g.listed("Unsqueeze", x, 13, axes=list(range(3, rank + 2)))
+        x = g.op("Add", x, np.indices((4, 3)[: rank - 1], np.float32).sum(0))
+    scale = np.float32(1), np.uint8(0)
+    x = g.op("QuantizeLinear", x, *scale) if quantized else x
+    y = random_windows.write(g, g.rng, op, x, given, dtype=np.uint8 if quantized else np.float32)
+    if quantized:
+        y = g.cast(y, "FLOAT") if op == "ConvInteger" else g.op("DequantizeLinear", y, *scale)
+    return (
+        g.listed("ReduceSum", y, 13, axes=list(range(3, rank + 2)), keepdims=0) if rank > 1 else y
+    )
 
 
-@step()
-def conv(g, x):
-    options = _window(g)
-    return g.op("Conv", x, ones(2, 2, *options["kernel_shape"]), **options)
-
-
-@step()
-def conv_transpose(g, x):
-    options = _window(g)
-    options["output_padding"] = [g.rng.randrange(*options["strides"])]
-    return g.op("ConvTranspose", x, ones(2, 2, *options["kernel_shape"]), **options)
-
-
-@step(10)
-def conv_integer(g, x):
-    options, scale = _window(g), (np.float32(1), np.uint8(0))
-    q, w = g.op("QuantizeLinear", x, *scale), np.ones((2, 2, *options["kernel_shape"]), np.uint8)
-    y = g.op("QLinearConv", q, *scale, w, *scale, *scale, **options)
-    other = g.cast(g.op("ConvInteger", q, w, **options), "FLOAT")
-    return g.op("Add", g.op("DequantizeLinear", y, *scale), other)
-
-
-def _pool(g, x, op):
-    dilates, ceils = {"MaxPool": (10, 10), "AveragePool": (19, 10), "LpPool": (18, 18)}[op]
-    ceil = {"ceil_mode": g.pick(0, 1)} if g.opset >= ceils else {}
-    return g.op(op, x, **_window(g, g.opset >= dilates), **ceil)
-
-
-for _op in ("MaxPool", "AveragePool", "LpPool"):
-    STEPS[_op.lower()] = 1, 99, lambda g, x, op=_op: _pool(g, x, op)
+for _op, (_first, *_) in random_windows.SINCE.items():
+    STEPS[_op.lower()] = _first, 99, lambda g, x, op=_op: _window(g, x, op)
 
 
 @step()

@@ -11,20 +11,25 @@ import pytest
 from support import runtimes
 from support.graphs import op_types
 from support.pad_kinds import KINDS
+from support.window_kinds import WINDOW_KINDS
 
 import anypad.onnx
 from anypad.lowering.report import Status
 from anypad.onnx.targets import TARGETS
-from anypad.verify.compare import FLOAT, difference
+from anypad.verify.compare import FLOAT, HALF, difference
 
 
 def outcome(runtime, model, case):
     try:
-        (got,) = runtimes.run(runtime, model, case.feeds[0])
+        got, *others = runtimes.run(runtime, model, case.feeds[0])
     except runtimes.RuntimeFailure:
         return Status.REFUSED
-    rounds = runtime == "onnxruntime_qnn" and got.dtype.kind == "f"
-    return Status.WRONG if difference(got, case.expected[0], FLOAT * rounds) else Status.RUNS
+    share = FLOAT if got.dtype.kind == "f" and runtime == "onnxruntime_qnn" else 0
+    if "Pad" not in op_types(case.model) and not case.model.functions:
+        share = HALF if share else 1e-5
+    wanted = runtimes.meaning(case.model, case.feeds[0])[1:] if others else []
+    wrong = difference([got, *others], [case.expected[0], *wanted], share)
+    return Status.WRONG if wrong else Status.RUNS
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -44,6 +49,24 @@ def test_the_runtime_does_what_check_and_fix_say(target, kind):
     else:
         assert fixed.report.ok == (outcome(target, fixed.model, case) is Status.RUNS)
         assert fixed.report.ok or (target, kind[-7:]) == ("openvino", "64 data")
+
+
+@pytest.mark.parametrize("kind", WINDOW_KINDS)
+@pytest.mark.parametrize("target", [name for name in TARGETS if TARGETS[name].runtime])
+def test_the_runtime_does_what_is_said_of_a_window(target, kind):
+    case, runtime = WINDOW_KINDS[kind], TARGETS[target].runtime
+    (finding,) = anypad.onnx.check(case.model, target).findings
+    fixed = anypad.onnx.fix(case.model, target)
+    if finding.status is not Status.UNKNOWN:
+        stock = outcome(runtime, case.model, case)
+        conditional = finding.status is Status.CONDITIONAL
+        assert stock is not Status.RUNS if conditional else stock is finding.status
+    if finding.status is Status.RUNS:
+        assert fixed.model == case.model
+    elif fixed.report.ok:
+        assert outcome(runtime, fixed.model, case) is Status.RUNS
+    else:
+        assert target in ("tvm", "ort-qnn")
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -70,7 +93,7 @@ def test_rewrites_use_only_operators_that_the_target_has():
 
 @pytest.mark.parametrize("target", [name for name in TARGETS if not TARGETS[name].runtime])
 def test_rewrites_for_documented_targets_have_the_right_values_and_form(target):
-    for kind, case in KINDS.items():
+    for kind, case in (KINDS | WINDOW_KINDS).items():
         fixed = anypad.onnx.fix(case.model, target)
         assert "documentation" in fixed.report.basis
         onnx.checker.check_model(fixed.model)
@@ -83,4 +106,6 @@ def test_rewrites_for_documented_targets_have_the_right_values_and_form(target):
 
 def test_the_support_table_is_current():
     script = runpy.run_path(Path(__file__).parents[2] / "scripts" / "support_table.py")
-    assert script["page"](KINDS) == script["PAGE"].read_text("utf-8"), "run `make docs`"
+    assert script["page"](KINDS, WINDOW_KINDS) == script["PAGE"].read_text("utf-8"), (
+        "run `make docs`"
+    )

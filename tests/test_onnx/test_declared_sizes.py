@@ -136,3 +136,10 @@ def test_qnn_is_verified_at_a_pinned_size():
     assert verify(model, target="ort-qnn", dims=dims).findings[0].status == "silently wrong"
     report = verify(model, anypad.onnx.fix(model, "ort-qnn", dims=dims).model, "ort-qnn", dims=dims)
     assert (report.ok, report.basis) == (True, "a run on onnxruntime_qnn 2.7.0")
+
+
+@pytest.mark.parametrize(("length", "doubted"), [("unk__7", False), ("n", True)])
+def test_tensorflow_freezes_no_width_of_an_axis_that_it_knew_as_dynamic(length, doubted):
+    model = strided(0, 1, length=length)
+    model.producer_name = "tf2onnx"
+    assert bool(doubts(model)) == doubted

@@ -12,3 +12,5 @@ def test_no_false_fact_no_wrong_result_and_no_false_ok():
     assert {*RULES, "Split"} <= tally.operators, "each rule for a length must meet a run"
     assert tally.counts["onnxruntime: right"] > 50
     assert tally.counts["openvino: right"] > 3
+    assert tally.counts["onnxruntime: lone windows run"] > 20
+    assert tally.counts["lone windows rewritten"] > 10

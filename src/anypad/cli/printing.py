@@ -17,7 +17,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from anypad.core.errors import PadError
-from anypad.lowering.report import CAPTURE, Finding, Report, Status
+from anypad.lowering.report import CAPTURE, Finding, Report, Status, WindowFinding
 
 _COLOURS = {
     Status.RUNS: "green",
@@ -27,6 +27,7 @@ _COLOURS = {
     Status.UNKNOWN: "yellow",
 }
 _MOST_NAMES = 2
+_WINDOW = "window operator"
 _LONGEST_TEXT = 1000
 
 
@@ -48,15 +49,27 @@ def print_json(document: dict[str, Any]) -> None:
 def print_pads(reports: Sequence[Report], fix_label: str = "fix") -> None:
     """Each kind of pad once, with its verdict on each target."""
     groups: dict[object, list[tuple[Finding, ...]]] = {}
+    plain = 0
     for pad in zip(*(report.findings for report in reports), strict=True):
-        key = pad[0].form, *((finding.status, finding.reason, finding.fix) for finding in pad)
-        groups.setdefault(key, []).append(pad)
+        verdicts = [(finding.status, finding.reason, finding.fix) for finding in pad]
+        form = pad[0].form
+        if isinstance(pad[0], WindowFinding):
+            if set(verdicts) == {(Status.RUNS, "", "")}:
+                plain += 1
+                continue
+            form = ""  # A network has windows of many widths, and their verdicts tell them apart.
+        groups.setdefault((form, type(pad[0]), *verdicts), []).append(pad)
+    if plain:
+        say(f"{_count(plain, _WINDOW)} {'runs as it is' if plain == 1 else 'run as they are'}.")
+        say()
     # Trouble comes last, where a long listing leaves it on the screen.
     for pads in sorted(groups.values(), key=lambda g: any(f.status != Status.RUNS for f in g[0])):
         first = pads[0][0]
         table = _grid(Column(width=len(Status.WRONG)))
         if first.form:
-            heading = f"{_count(len(pads), 'pad')}, {first.form}"
+            noun = _WINDOW if isinstance(first, WindowFinding) else "pad"
+            others = len({pad[0].form for pad in pads}) > 1
+            heading = f"{_count(len(pads), noun)}, {'such as ' * others}{first.form}"
             table.add_row(Text("at", "dim"), _some([pad[0].where for pad in pads]))
         else:
             heading = first.where

@@ -31,6 +31,10 @@ class Finding:
     """The line of the user's code, where the exporter recorded one."""
 
 
+class WindowFinding(Finding):
+    """The padding inside one convolution or pool."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
     target: str

@@ -61,11 +61,15 @@ class Target:
 
 def need(site: Site, low: Size, high: Size, status: Status, effect: str, cause: str) -> Verdict:
     """The verdict on a target that needs `low <= high`: certain, or with its condition."""
-    if site.sizes.proves(low, high):
+    if (found := status_unless(site.sizes, low, high, status)) is Status.RUNS:
         return RUNS
-    if site.sizes.proves(high + 1, low):
-        return Verdict(status, f"{effect}: {cause}")
-    return Verdict(Status.CONDITIONAL, f"{effect} if {cause}")
+    return Verdict(found, f"{effect}{' if' if found is Status.CONDITIONAL else ':'} {cause}")
+
+
+def status_unless(sizes: Arithmetic, low: Size, high: Size, status: Status) -> Status:
+    if sizes.proves(low, high):
+        return Status.RUNS
+    return status if sizes.proves(high + 1, low) else Status.CONDITIONAL
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:

@@ -1,6 +1,7 @@
 """A pad in plain words, for reports."""
 
 from anypad.core.sizes import Size
+from anypad.core.spec import PadSpec
 from anypad.lowering.target import Site
 
 _LONGEST_WIDTH = 80
@@ -15,8 +16,13 @@ def describe(site: Site) -> str:
     if "constant" in modes and site.fills:
         fills = ("(run-time fill)" if fill is None else str(fill) for fill in site.fills)
         modes += " " + ", ".join(fills)
-    sides = (f"axis {p.axis} by ({_width(p.before)}, {_width(p.after)})" for p in pads)
-    return f"{modes}: " + ", ".join(sides)
+    return f"{modes}: {widths_in_words(site.spec)}"
+
+
+def widths_in_words(spec: PadSpec) -> str:
+    return ", ".join(
+        f"axis {p.axis} by ({_width(p.before)}, {_width(p.after)})" for p in spec.active
+    )
 
 
 def _width(width: Size) -> str:

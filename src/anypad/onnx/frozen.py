@@ -18,7 +18,7 @@ from anypad.lowering.target import Verdict
 from anypad.onnx.analysis import windows
 from anypad.onnx.analysis.reach import Reach
 from anypad.onnx.analysis.walk import Analysis
-from anypad.onnx.reader import PadNode
+from anypad.onnx.reader import OWN_PAD, PadNode
 
 FROZEN = BRANCH, SAME, REFLECT = "frozen-branch", "frozen-same", "frozen-reflect"
 _WAY_OUT = "export with `anypad convert`, or rule those sizes out with --dim"
@@ -26,19 +26,20 @@ _KEEP_THE_SHAPE = ("Identity", "Cast", "QuantizeLinear", "DequantizeLinear")
 
 
 class Signs:
-    def __init__(self, facts: Analysis, from_torch: bool) -> None:
-        self._facts, self._from_torch, self._reach = facts, from_torch, Reach(facts)
+    def __init__(self, facts: Analysis, model: ir.Model) -> None:
+        self._facts, self._reach = facts, Reach(facts)
+        self._from_torch, self._had_example = model.producer_name == "pytorch", _had_example(model)
 
     def of(self, pad: PadNode, free: PadNode) -> Iterator[Verdict]:
         """`free` is the same pad, read with no sizes declared."""
-        if pad.site is None or free.site is None:
+        if pad.site is None or free.site is None or pad.node.doc_string == OWN_PAD:
             return
         for axis, free_axis in zip(pad.site.spec.axes, free.site.spec.axes, strict=False):
             length, free_length = pad.site.shape[axis.axis], free.site.shape[free_axis.axis]
             if free_axis.idle:
                 continue
             signs = [*_never_zero(axis, free_axis, free_length)]
-            if not is_known(free_length):
+            if self._had_example and not is_known(free_length):
                 signs += self._uneven(pad.node, free_axis, length)
             if self._from_torch and axis.mode == "reflect":
                 signs.append(_wide_reflect(axis, length))
@@ -59,7 +60,7 @@ class Signs:
                 )
                 yield SAME, (padded - window.reach) % window.stride - 1, words
 
-    def _windows(self, value: ir.Value, axis: int) -> Iterator[windows.Window]:
+    def _windows(self, value: ir.Value, axis: int) -> Iterator[windows.Slide]:
         """Those that slide along this axis of the value next."""
         pending = [(value, axis)]
         while pending:
@@ -72,9 +73,20 @@ class Signs:
                     pending.append((node.outputs[0], list(order).index(axis)))
                 elif node.op_type in windows.OPERATORS and node.op_type != "ConvTranspose":
                     inputs = [None if x is None else self._facts[x] for x in node.inputs]
-                    with contextlib.suppress(NotUnderstood, IndexError, ValueError):
-                        if axis >= 2 and not windows.is_same(node):
-                            yield windows.windows(node, inputs)[axis - 2]
+                    with contextlib.suppress(NotUnderstood):
+                        found = windows.slides(node, inputs)[axis - 2 : axis - 1]
+                        yield from (slide for slide in found if axis >= 2 and not slide.is_same)
+
+
+def _had_example(model: ir.Model) -> bool:
+    """Whether the code may have seen a size for an axis that is now dynamic.
+
+    TensorFlow shows it None instead, and its exporter marks such an axis by its name. So a
+    constant width, as in Keras's own models, is what the code gives at every size.
+    """
+    axes = (axis for value in model.graph.inputs for axis in (value.shape or ())[1:])
+    marked = all(isinstance(axis, int) or str(axis.value).startswith("unk__") for axis in axes)
+    return not (model.producer_name == "tf2onnx" and marked)
 
 
 def _never_zero(pad: AxisPad, free: AxisPad, length: Size) -> Iterator[tuple[str, Size, str]]:

@@ -1,4 +1,4 @@
-"""Local functions and subgraphs: their limits, and inlining the functions that hold a pad."""
+"""Local functions and subgraphs: their limits, and inlining the functions that hold padding."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from anypad.core.errors import PadError, brief
-from anypad.onnx.analysis.walk import bodies, is_pad
+from anypad.onnx.analysis.walk import bodies, has_padding
 
 DEEPEST_NESTING = 100
 """Of subgraphs and calls of local functions together."""
@@ -61,7 +61,7 @@ class Functions:
                 inner.append(self._extents[key])
             depth = max([depth, *(extent.depth + 1 for extent in inner)])
             nodes += 1 + sum(extent.nodes for extent in inner)
-            pads += is_pad(node) + sum(extent.pads for extent in inner)
+            pads += has_padding(node) + sum(extent.pads for extent in inner)
         if len(path) + depth > DEEPEST_NESTING:
             raise PadError(
                 f"subgraphs and functions nest past the limit of {DEEPEST_NESTING} levels; "

@@ -1,40 +1,46 @@
 """What to do about one pad on one target. `check` prints it and `fix` commits it."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
+from anypad.core.reals import NotUnderstood
 from anypad.core.sizes import is_known
 from anypad.lowering.choose import choose
 from anypad.lowering.emit import emit
-from anypad.lowering.report import Finding, Status
-from anypad.lowering.target import RUNS, Operator, Site, Target, Verdict, worst
-from anypad.lowering.words import describe
+from anypad.lowering.report import Finding, Status, WindowFinding
+from anypad.lowering.target import RUNS, Site, Verdict, worst
 from anypad.onnx.acceptance import Acceptance
 from anypad.onnx.analysis.facts import LARGE_DIVISION
 from anypad.onnx.analysis.walk import Analysis
-from anypad.onnx.reader import PadNode, Spelling
+from anypad.onnx.ladder import ladder_for
+from anypad.onnx.reader import PadNode
 from anypad.onnx.targets.profile import Profile, refused
-from anypad.onnx.writing.builder import OnnxBuilder, element_type
+from anypad.onnx.windows.reader import WindowNode, window_site
+from anypad.onnx.writing.builder import Fill, OnnxBuilder, element_type, nearest_origins
 from anypad.onnx.writing.draft import COMPLETE_OPSET, Draft, Inexpressible
 
 # Reading anypad's own nodes back may find a node or two to spare, and a second fix must rest.
 _WORTHWHILE_SAVING = 3
-_WRITTEN_AS: dict[Operator, str] = {"slice": "Slice", "repeat": "Expand"}
 
 
 @dataclass(frozen=True)
 class Plan:
-    pad: PadNode
+    pad: PadNode | WindowNode
     before: Verdict
     after: Verdict
     fix: str = ""
-    write: Callable[[], tuple[Draft, ir.Value]] | None = None
+    write: Callable[[], tuple[Draft, list[ir.Value]]] | None = None
     """Writes what takes the place of the pad's output or, with `widths_only`, of its widths."""
     widths_only: bool = False
     doubts: Sequence[Verdict] = ()
     """Signs that the pad is not the one that the user wrote."""
+    remark: str = ""
+    """What the finding says whatever its status."""
+    computes_widths: bool = False
+    """The rewrite works widths out from a shape, where the model did not."""
 
     def finding(self, fixed: bool) -> Finding:
         pad, verdict = self.pad, self.after if fixed else self.before
@@ -45,45 +51,35 @@ class Plan:
             status = status if status in (Status.REFUSED, Status.WRONG) else Status.UNKNOWN
             reasons = dict.fromkeys((*(doubt.reason for doubt in self.doubts), verdict.reason))
             reason = "; also, ".join(filter(None, reasons))
-        if pad.site is None:
-            form = str(pad.mode)
-        elif not pad.spelling.constant_axes:
-            form = f"{pad.mode}: axes given at run time"
-        else:
-            form = describe(pad.site)
-        return Finding(
+        return (Finding if isinstance(pad, PadNode) else WindowFinding)(
             where=pad.where,
-            form=form,
+            form=pad.form,
             status=status,
-            reason=reason,
+            reason="; ".join(filter(None, (reason, self.remark))),
             fix=self.fix,
             source=pad.source,
         )
 
 
-def plan(
-    pad: PadNode, in_function: bool, facts: Analysis, profile: Profile, acceptance: Acceptance
-) -> Plan:
+def plan(pad: PadNode, facts: Analysis, profile: Profile, acceptance: Acceptance) -> Plan:
     if (site := pad.site) is None:
         unknown = Verdict(Status.UNKNOWN, pad.unread)
         return Plan(pad, unknown, unknown)
-    limits = [acceptance.weigh(profile.limits(site)), *map(profile.runs_body, pad.enclosing)]
+    limits = [acceptance.weigh(profile.limits(site)), *in_its_setting(pad, facts, profile)]
     if profile.float32_remainders and LARGE_DIVISION in pad.spelling.width_operators:
         limits.append(Verdict(Status.UNKNOWN, "divides in float32, and a dividend may pass 2**24"))
-    if facts.opset < profile.first_opset:
-        limits.append(refused(f"takes no model before opset {profile.first_opset}"))
     limit, faults = worst(limits), list(profile.faults(site, pad.spelling, facts.opset))
     for operator in sorted(profile.faulty_in_widths & pad.spelling.width_operators):
         faults.append(
             Verdict(Status.CONDITIONAL, f"may get a width wrong that {operator} computes")
         )
-    faults.append(profile.with_its_reader(pad, facts))
+    faults.append(_merged(pad, site, facts, profile))
     fault, precaution = worst(faults), worst(profile.precautions(site))
     if fault.runs and precaution.runs and site.spec.active:
-        found = _simplify_widths(Plan(pad, limit, limit), site, facts, profile)
+        found = _simplify_widths(Plan(pad, limit, limit), pad, site, facts, profile)
     else:
         before = worst([fault, limit])
-        found = _rewrite(Plan(pad, before, limit), site, facts, profile)
+        found = _rewrite(Plan(pad, before, limit), pad, site, facts, profile)
         if before.runs and not precaution.runs:
             older = replace(precaution, status=Status.RUNS)
             found = (
@@ -91,50 +87,70 @@ def plan(
                 if found.write
                 else replace(found, before=precaution, after=precaution)
             )
-    if in_function and not profile.runs_functions:
-        fix = ", then ".join(filter(None, ("inline its function", found.fix)))
-        return replace(found, before=refused("has no local functions"), fix=fix)
     return found
 
 
-def _rewrite(found: Plan, site: Site, facts: Analysis, profile: Profile) -> Plan:
-    pad = found.pad
+def in_its_setting(pad: PadNode | WindowNode, facts: Analysis, profile: Profile) -> list[Verdict]:
+    """Whether the target gets as far as this node."""
+    old = refused(f"takes no model before opset {profile.first_opset}")
+    return [*map(profile.runs_body, pad.enclosing), *[old] * (facts.opset < profile.first_opset)]
+
+
+def without_functions(found: Plan, inside_one: bool) -> Plan:
+    """For a model that calls a local function, on a target that has none."""
+    if found.pad.site is None:
+        return found
+    inline = "inline its function" if inside_one else "inline the model's functions"
+    fix = ", then ".join(filter(None, (inline, found.fix)))
+    return replace(found, before=refused("has no local functions"), fix=fix)
+
+
+def _merged(pad: PadNode, site: Site, facts: Analysis, profile: Profile) -> Verdict:
+    verdicts = []
+    for node in _readers(pad.node):
+        with contextlib.suppress(NotUnderstood):  # That operator's own finding is then unknown.
+            verdicts += (
+                [profile.merged(site, window_site(node, facts))] if node in facts.windows else []
+            )
+    return worst(verdicts)
+
+
+def _readers(node: ir.Node) -> Iterator[ir.Node]:
+    for reader in (use.node for use in node.outputs[0].uses() if use.idx == 0):
+        yield from _readers(reader) if reader.op_type == "Cast" else [reader]
+
+
+def _builder(
+    draft: Draft, pad: PadNode, site: Site, facts: Analysis, profile: Profile
+) -> OnnxBuilder:
+    fill = Fill(
+        pad.fill, pad.spelling.scalar_fill, pad.site is None or site.dtype != pad.site.dtype
+    )
+    origins = nearest_origins(pad.node.inputs[0], site.shape, facts.origins)
+    return OnnxBuilder(draft, site, fill, origins, profile)
+
+
+def _rewrite(found: Plan, pad: PadNode, site: Site, facts: Analysis, profile: Profile) -> Plan:
     carrier = profile.carriers.get(site.dtype) if site.spec.active else None
     site = replace(site, dtype=carrier or site.dtype)
     operators, computed = profile.operators(site), pad.spelling.width_operators
-    # ONNX Runtime's optimiser drops an Expand to the length 0, once sizes are fixed.
-    lacks: set[Operator] = {"empty repeat", "empty border"}
-    # An Expand does not load where ONNX infers, wrongly, that its data is empty.
-    if facts.opset < 8 or any(facts[x].disputed for x in pad.node.inputs[:1] if x is not None):
-        lacks.add("repeat")
-    if operators is not None:
-        lacks |= {name for name, op_type in _WRITTEN_AS.items() if op_type not in operators}
-    target = Target(
-        lambda part: worst(
-            [
-                *profile.faults(part, Spelling(width_operators=computed), facts.opset),
-                *profile.precautions(part),
-                profile.with_its_reader(pad, facts),
-            ]
-        ),
-        symbolic_slices=not profile.static_graph,
-        sliced_borders=not profile.static_graph,
-        concat=facts.opset >= profile.first_concat,
-        lacks=frozenset(lacks),
+    data = pad.node.inputs[0]
+    assert data is not None
+    target = ladder_for(
+        site, data, computed, lambda part: _merged(pad, part, facts, profile), facts, profile
     )
     strategy = choose(site, target)
 
-    def write() -> tuple[Draft, ir.Value]:
-        draft, x = Draft(facts.opset, profile.first_concat, operators), pad.node.inputs[0]
-        assert x is not None
-        builder = OnnxBuilder(draft, pad, site, facts.origins, profile)
+    def write() -> tuple[Draft, list[ir.Value]]:
+        draft, x = Draft(facts.opset, profile.first_concat, operators), data
+        builder = _builder(draft, pad, site, facts, profile)
         try:
             x = draft.op("Cast", x, to=element_type(carrier), since=6) if carrier else x
             x = emit(strategy, site, builder, x)
         except Inexpressible:
             draft.discard()
             raise
-        return draft, draft.op("Cast", x, to=pad.dtype) if carrier else x
+        return draft, [draft.op("Cast", x, to=pad.dtype) if carrier else x]
 
     if facts.opset < COMPLETE_OPSET or not site.dtype or operators is not None:
         try:
@@ -153,16 +169,16 @@ def _rewrite(found: Plan, site: Site, facts: Analysis, profile: Profile) -> Plan
     return replace(found, after=after, fix=fix, write=write)
 
 
-def _simplify_widths(found: Plan, site: Site, facts: Analysis, profile: Profile) -> Plan:
+def _simplify_widths(
+    found: Plan, pad: PadNode, site: Site, facts: Analysis, profile: Profile
+) -> Plan:
     """The pad stays as it is, and the nodes that compute its widths get fewer."""
-    pad = found.pad
     if pad.spelling.literal_widths or (old := pad.node.inputs[1]) is None:
         return found
 
-    def write() -> tuple[Draft, ir.Value]:
+    def write() -> tuple[Draft, list[ir.Value]]:
         draft = Draft(facts.opset)
-        builder = OnnxBuilder(draft, pad, site, facts.origins, profile)
-        return draft, builder.integers.vector(pad.widths)
+        return draft, [_builder(draft, pad, site, facts, profile).integers.vector(pad.widths)]
 
     (trial := write()[0]).discard()
     constant = is_known(*pad.widths)

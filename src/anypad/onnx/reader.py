@@ -16,6 +16,7 @@ from anypad.core.spec import AxisPad, Mode, PadSpec
 from anypad.core.symbols import SYMBOLS
 from anypad.lowering.choose import one_bounce
 from anypad.lowering.target import Site
+from anypad.lowering.words import describe
 from anypad.onnx.analysis.facts import Fact
 from anypad.onnx.analysis.folding import INTEGER_TYPES
 from anypad.onnx.analysis.ranges import Ranges
@@ -24,6 +25,8 @@ from anypad.onnx.versions import pad_version
 
 # ONNX Runtime takes `wrap` before opset 19, and exporters write it, so any opset may have it.
 _MODES: tuple[Mode, ...] = ("constant", "reflect", "edge", "wrap")
+OWN_PAD = "anypad took this padding out of a window operator."
+"""The description of such a Pad, by which it is known again."""
 _STACK_LINE = re.compile(r'File "([^"\n]+)", line (\d+)|^([^\n()]+)\((\d+)\): ', re.MULTILINE)
 _LIBRARY_CODE = re.compile(
     r"[/\\](torch|anypad)[/\\](nn|onnx|jit|_\w+|arrays|lowering|compat|torch|api)\b"
@@ -66,6 +69,14 @@ class PadNode:
     enclosing: tuple[ir.Node, ...] = ()
     """The If, Loop and Scan nodes around it."""
 
+    @property
+    def form(self) -> str:
+        if self.site is None:
+            return str(self.mode)
+        if not self.spelling.constant_axes:
+            return f"{self.mode}: axes given at run time"
+        return describe(self.site)
+
 
 class _Unreadable(Exception):
     """A valid pad about which too little is known."""
@@ -78,7 +89,7 @@ def read_pads(
     pads = []
 
     def read_pad(facts: Analysis, node: ir.Node) -> Fact:
-        where = node.name or next((value.name for value in node.outputs), None) or "unnamed"
+        where = name_of(node)
         try:
             pad = replace(_read(facts, node, where), enclosing=tuple(facts.enclosing))
         except PadError as error:
@@ -137,7 +148,6 @@ def _read(facts: Analysis, node: ir.Node, where: str) -> PadNode:
     except _Unreadable as reason:
         return PadNode(node, where, source_of(node), mode, None, str(reason), dtype=dtype)
     value = _fill(facts, node, fill, dtype) if mode == "constant" else None
-    name = "" if dtype is None else "string" if dtype.is_string() else dtype.numpy().name
     spelling = Spelling(
         literal_widths=_is_literal(pads),
         literal_fill=_is_literal(fill),
@@ -154,7 +164,7 @@ def _read(facts: Analysis, node: ir.Node, where: str) -> PadNode:
             for v in (pads, fill, axes)
         ),
     )
-    site = Site(spec, shape, name, (value,) if mode == "constant" else (), SYMBOLS)
+    site = Site(spec, shape, type_name(dtype), (value,) if mode == "constant" else (), SYMBOLS)
     operands += [] if listed is None else [listed[0]]
     return PadNode(
         node,
@@ -263,6 +273,14 @@ def _is_literal(value: ir.Value | None) -> bool:
     if node is None:
         return value.is_initializer()
     return node.op_type == "Constant" and "value" in node.attributes
+
+
+def type_name(dtype: ir.DataType | None) -> str:
+    return "" if dtype is None else "string" if dtype.is_string() else dtype.numpy().name
+
+
+def name_of(node: ir.Node) -> str:
+    return node.name or next((value.name for value in node.outputs), None) or "unnamed"
 
 
 def source_of(node: ir.Node) -> str:

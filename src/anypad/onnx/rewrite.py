@@ -16,13 +16,15 @@ from anypad.lowering.target import Verdict
 from anypad.onnx import files, sparse
 from anypad.onnx.acceptance import Accept, Acceptance, parse_accept
 from anypad.onnx.analysis.ranges import Dims, parse_ranges
-from anypad.onnx.analysis.walk import is_pad
+from anypad.onnx.analysis.walk import has_padding
 from anypad.onnx.frozen import FROZEN, Signs
 from anypad.onnx.functions import Functions
-from anypad.onnx.plan import Plan, plan
+from anypad.onnx.plan import Plan, plan, without_functions
 from anypad.onnx.reader import read_pads, within_torchs_limits
 from anypad.onnx.targets import profile_for
 from anypad.onnx.targets.profile import Profile
+from anypad.onnx.windows.plan import plan_window
+from anypad.onnx.windows.reader import read_windows
 from anypad.onnx.writing.edit import Editor
 
 __all__ = ["FROZEN", "Fixed", "check", "check_targets", "fix", "frozen_pads", "mend"]
@@ -111,11 +113,11 @@ def mend(
         (copy := onnx.ModelProto()).CopyFrom(loaded.proto)
         return Fixed(report, replace(loaded, proto=copy))
     for _ in range(_MOST_ROUNDS):
-        loaded = _commit(loaded, reading.model, plans)
+        loaded = _commit(loaded, reading.model, plans, profile)
         # A rewrite can hide a length from the proof that a later pad runs. Settle that now, so
         # that the result passes `check` and a second `fix` changes nothing.
-        rewritten = any(each.write and not each.widths_only for each in plans)
-        if not rewritten or not any(map(is_pad, reading.model.graph.all_nodes())):
+        rewritten = any(each.fix and not each.widths_only for each in plans)
+        if not rewritten or not any(map(has_padding, reading.model.graph.all_nodes())):
             break
         reading = _Reading(loaded, dims, captured)
         plans = reading.plans(profile, Acceptance(names))
@@ -137,7 +139,9 @@ class _Reading:
             raise PadError(f"the model is not valid ONNX: {brief(str(cause))}") from None
         self._folder, self._ranges = loaded.folder, parse_ranges(dims, self.model.graph)
         functions = Functions(self.model)
-        self._own = set(filter(is_pad, self.model.graph.all_nodes()))
+        self._own = set(filter(has_padding, self.model.graph.all_nodes()))
+        called = {node.op_identifier() for node in self.model.graph.all_nodes()}
+        self._calls_a_function = not called.isdisjoint(self.model.functions)
         functions.inline()
         self.pads, self._facts = read_pads(self.model, loaded.folder, self._ranges)
         if self.model.functions and any(pad.site is None or not pad.dtype for pad in self.pads):
@@ -146,57 +150,67 @@ class _Reading:
             self.pads, self._facts = read_pads(self.model, loaded.folder, self._ranges)
         if captured:
             self.pads = [within_torchs_limits(pad) for pad in self.pads]
+        self._windows = read_windows(self._facts)
 
     @functools.cached_property
     def doubts(self) -> list[list[Verdict]]:
         """For each pad, the signs that capture froze it."""
-        free = read_pads(self.model, self._folder, {})[0] if self._ranges else self.pads
-        signs = Signs(self._facts, from_torch=self.model.producer_name == "pytorch")
+        free = (
+            read_pads(self.model, self._folder, {})[0] if self._ranges and self.pads else self.pads
+        )
+        signs = Signs(self._facts, self.model)
         return [list(signs.of(*pair)) for pair in zip(self.pads, free, strict=True)]
 
     def plans(self, profile: Profile, acceptance: Acceptance) -> list[Plan]:
-        return [
-            plan(pad, pad.node not in self._own, self._facts, profile, acceptance)
-            for pad in self.pads
-        ]
+        """The pads first, and then the window operators."""
+        plans = [plan(pad, self._facts, profile, acceptance) for pad in self.pads]
+        plans += [plan_window(each, self._facts, profile, acceptance) for each in self._windows]
+        if self._calls_a_function and not profile.runs_functions:
+            return [without_functions(each, each.pad.node not in self._own) for each in plans]
+        return plans
 
     def judge(
         self, profile: Profile, accept: tuple[str, ...], fixed: bool
     ) -> tuple[list[Plan], Report]:
         acceptance = Acceptance(accept)
-        plans = [
-            replace(each, doubts=[v for v in map(acceptance.weigh, doubts) if not v.runs])
-            for each, doubts in zip(self.plans(profile, acceptance), self.doubts, strict=True)
-        ]
+        plans = self.plans(profile, acceptance)
+        for i, doubts in enumerate(self.doubts):
+            standing = [doubt for doubt in map(acceptance.weigh, doubts) if not doubt.runs]
+            plans[i] = replace(plans[i], doubts=standing)
         return plans, Report(
             target=profile.name,
             basis=profile.basis,
             findings=tuple(each.finding(fixed) for each in plans),
-            notes=(*self._assumptions(profile), *profile.notes, *acceptance.notes),
+            notes=(*self._assumptions(profile, plans), *profile.notes, *acceptance.notes),
             accepted=acceptance.met,
         )
 
-    def _assumptions(self, profile: Profile) -> Iterator[str]:
+    def _assumptions(self, profile: Profile, plans: list[Plan]) -> Iterator[str]:
         for name, sizes in self._ranges.items():
             yield f"Holds for {name!r} {sizes}."
             if profile.fixed_sizes and sizes.low == sizes.high:
                 yield _PINNED.format(name)
-        if self.pads and self._facts.assumes_full_inputs:
+        if plans and self._facts.assumes_full_inputs:
             yield _FULL_INPUTS
         operands = [fact for pad in self.pads for fact in pad.operands]
-        if self.pads and self._facts.exact_below < math.inf:
+        if plans and self._facts.exact_below < math.inf:
             yield _NARROW_WIDTHS.format(self._facts.exact_below)
-        if profile.float32_remainders and any(fact.from_shapes for fact in operands):
+        computed = [fact.from_shapes for fact in operands] + [p.computes_widths for p in plans]
+        if profile.float32_remainders and any(computed):
             yield _FLOAT_REMAINDERS
 
 
-def _commit(loaded: files.Loaded, model: ir.Model, plans: list[Plan]) -> files.Loaded:
+def _commit(
+    loaded: files.Loaded, model: ir.Model, plans: list[Plan], profile: Profile
+) -> files.Loaded:
     editor = Editor(model)
     for each in plans:
         if each.write is not None:
-            edit = editor.replace_widths if each.widths_only else editor.replace_pad
+            edit = editor.replace_widths if each.widths_only else editor.replace_node
             edit(each.pad.node, *each.write())
     editor.finish()
+    if not profile.runs_functions:
+        Functions(model).inline(everything=True)
     proto = sparse.to_proto(model)
     # onnx-ir does not carry this.
     proto.training_info.extend(loaded.proto.training_info)

@@ -1,8 +1,8 @@
-"""An ONNX model made ready for TVM's importer: its pads read, and their width nodes gone."""
+"""An ONNX model made ready for TVM's importer: windows mended, pads read, and width nodes gone."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -15,17 +15,25 @@ from tvm import relax
 from anypad.core.errors import PadError, brief
 from anypad.core.sizes import Size, is_known
 from anypad.core.symbols import Symbolic, substitute, unknowns
+from anypad.lowering.report import Status
 from anypad.onnx import files, sparse
+from anypad.onnx.acceptance import Acceptance
 from anypad.onnx.analysis.facts import Dimension, Origin
 from anypad.onnx.analysis.ranges import Range
 from anypad.onnx.analysis.walk import Analysis
 from anypad.onnx.functions import Functions
 from anypad.onnx.reader import PadNode, read_pads, spec_of
+from anypad.onnx.targets.tvm import PROFILE
+from anypad.onnx.windows.plan import plan_window
+from anypad.onnx.windows.reader import read_windows
 from anypad.onnx.writing.draft import Draft
 from anypad.onnx.writing.edit import Editor
 from anypad.tvm.hooks import PAD_ENTRY, Expr, OnnxScope
 from anypad.tvm.pads import PadWriter
 from anypad.tvm.sizes import read, shaped
+
+# Any Pad runs here. The window operators still go through TVM's own converters.
+_IMPORTER = replace(PROFILE, faults=lambda site, spelling, opset: ())
 
 
 class PaddedModel:
@@ -39,7 +47,10 @@ class PaddedModel:
         _set_inputs(copy.graph, shapes)
         # TVM runs a dynamic axis at any length, so no width may be simplified as if it were full.
         names = [str(n) for value in copy.graph.inputs for n in value.shape or ()]
-        pads, facts = read_pads(copy, None, dict.fromkeys(["", *names], Range(0)))
+        ranges = dict.fromkeys(["", *names], Range(0))
+        pads, facts = read_pads(copy, None, ranges)
+        if _mend_windows(copy, facts):
+            pads, facts = read_pads(copy, None, ranges)
         self._pads = [_Pad.of(pad, facts) for pad in pads]
         self._data = self._cut_inputs(copy, facts.opset)
         self.opset = facts.opset
@@ -54,7 +65,8 @@ class PaddedModel:
         for entry, pad in enumerate(self._pads):
             draft, node = Draft(opset), pad.read.node
             numbered = {PAD_ENTRY: entry}
-            editor.replace_pad(node, draft, draft.op("Pad", node.inputs[0], *pad.uses, **numbered))
+            result = draft.op("Pad", node.inputs[0], *pad.uses, **numbered)
+            editor.replace_node(node, draft, [result])
             nodes += draft.nodes
         editor.finish()
         names = [str(data.name) for node in nodes for data in node.inputs[:1] if data is not None]
@@ -62,6 +74,20 @@ class PaddedModel:
         for node in nodes:
             node.resize_inputs(0)
         return names
+
+
+def _mend_windows(model: ir.Model, facts: Analysis) -> bool:
+    """Returns whether any was rewritten."""
+    plans = [plan_window(each, facts, _IMPORTER, Acceptance(())) for each in read_windows(facts)]
+    editor = Editor(model)
+    for each in plans:
+        if each.write is not None:
+            editor.replace_node(each.pad.node, *each.write())
+        elif each.after.status not in (Status.RUNS, Status.UNKNOWN):
+            name = f"{each.pad.node.op_type} {brief(each.pad.where)}"
+            raise PadError(f"cannot import the {name}, as TVM {each.after.reason}")
+    editor.finish()
+    return any(each.write for each in plans)
 
 
 def _set_inputs(graph: ir.Graph, shapes: Mapping[str, Sequence[Any]]) -> None:

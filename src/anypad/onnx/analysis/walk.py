@@ -1,4 +1,4 @@
-"""One pass over a model that finds a fact for each value, up to the last pad.
+"""One pass over a model that finds a fact for each value, up to the last that is padded.
 
 A length is known only where a rule in `shapes` gives it; any other is read at run time, and may
 be 0. Shapes that the file declares inside the graph are not trusted beyond their rank: they go
@@ -21,7 +21,7 @@ from anypad.core.sizes import Size
 from anypad.core.spec import LARGEST_SIZE
 from anypad.core.symbols import SYMBOLS, Symbolic, bounds, terms, unknown
 from anypad.onnx import files, sparse
-from anypad.onnx.analysis import standard
+from anypad.onnx.analysis import standard, windows
 from anypad.onnx.analysis.facts import (
     LARGE_DIVISION,
     LARGEST_FOLDED,
@@ -64,10 +64,14 @@ class Analysis:
         self.input_axes: dict[Symbolic, tuple[str, Range]] = {}
         """For an unknown that counts the multiples in an input's axis, that axis."""
         self.assumes_full_inputs = False
+        self.fixed_inputs = True
+        """Whether the file itself fixes every axis of every input."""
         self.exact_below = math.inf
         """From this length on, a float32 or an int32 that was read may round or overflow."""
         self.enclosing: list[ir.Node] = []
         """The nodes in whose subgraphs the walk now is."""
+        self.windows: dict[ir.Node, tuple[ir.Node, ...]] = {}
+        """Each convolution and pool, with the nodes in whose subgraphs it lies."""
         self._facts: dict[ir.Value, Fact] = {}
         self._read_pad, self._ranges, self._folder = read_pad, ranges, folder
         nodes = _up_to_the_last_pad(model.graph)
@@ -90,12 +94,14 @@ class Analysis:
 
     def _input_shape(self, value: ir.Value) -> tuple[Size, ...] | None:
         if value.shape is None:
+            self.fixed_inputs = False
             return None
         shape = []
         for axis, declared in enumerate(value.shape):
             if isinstance(declared, int) and declared >= 0:
                 shape.append(declared)
                 continue
+            self.fixed_inputs = False
             name = None if isinstance(declared, int) else declared.value
             self.assumes_full_inputs |= name not in self._ranges
             low, high, multiple = sizes = self._ranges.get(name or "", Range())
@@ -122,6 +128,9 @@ class Analysis:
                 self.enclosing.pop()
             results = (self[value] for body in bodies(node) for value in body.outputs)
             disputed = any(fact.disputed for fact in (*inputs, *results) if fact is not None)
+            if windows.is_window(node):
+                self.windows[node] = tuple(self.enclosing)
+                disputed |= windows.inference_may_differ(node)
             for value, fact in zip(node.outputs, self._outputs(node, inputs), strict=False):
                 inexact = any(n is None or isinstance(n, Span) for n in fact.shape or ())
                 fact.disputed = disputed or (inexact and node.op_type in DISPUTED)
@@ -260,6 +269,10 @@ def is_pad(node: ir.Node) -> bool:
     return node.op_type == "Pad" and node.domain == ""
 
 
+def has_padding(node: ir.Node) -> bool:
+    return is_pad(node) or windows.is_window(node)
+
+
 def bodies(node: ir.Node) -> Iterator[ir.Graph]:
     for attribute in node.attributes.values():
         if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
@@ -277,7 +290,7 @@ def _nested(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
 
 def _up_to_the_last_pad(graph: ir.Graph) -> list[ir.Node]:
     nodes = list(graph)
-    while nodes and not any(map(is_pad, _nested(nodes[-1:]))):
+    while nodes and not any(map(has_padding, _nested(nodes[-1:]))):
         nodes.pop()
     return nodes
 
@@ -288,6 +301,8 @@ def _size_operands(nodes: Iterable[ir.Node]) -> set[ir.Value]:
     pending: list[ir.Value | None] = []
     for node in _nested(nodes):
         pending += node.inputs[_FIRST_SIZE_OPERAND.get(node.op_type, len(node.inputs)) :]
+        if node.op_type in windows.QUANTIZED:  # The zero point is the fill, if it is stored.
+            wanted.update(filter(None, node.inputs[2:3]))
     while pending:
         if (value := pending.pop()) is None or value in wanted:
             continue

@@ -1,91 +1,196 @@
-"""Convolutions and pools: their windows, and the lengths that they give."""
+"""Convolutions and pools: the widths that their attributes imply, and the lengths that they give.
 
-from collections.abc import Sequence
-from typing import NamedTuple
+Every opset is read as opset 22 defines these operators.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from anypad.core.reals import NotUnderstood
 from anypad.core.sizes import Size, is_known
 from anypad.core.symbols import SYMBOLS, bounds
+from anypad.core.windows import Window
 from anypad.onnx.analysis.facts import Fact, Length, Span, shape_of
 
 POOLS = ("AveragePool", "LpPool", "MaxPool")
-OPERATORS = ("Conv", "ConvInteger", "ConvTranspose", "QLinearConv", *POOLS)
+QUANTIZED = ("ConvInteger", "QLinearConv")
+OPERATORS = ("Conv", "ConvTranspose", *QUANTIZED, *POOLS)
+_AUTO_PADS = ("", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
-class Window(NamedTuple):
-    """On one spatial axis."""
+@dataclass(frozen=True)
+class Slide(Window):
+    """What a node's attributes say of one spatial axis."""
 
-    reach: int
-    """The kernel's length with its dilation."""
-    dilation: int
-    stride: int
-    before: int
-    after: int
+    before: int = 0
+    after: int = 0
+    auto_pad: str = ""
+    ceil_mode: bool = False
+    output_padding: int = 0
+    output_length: int | None = None
+
+    @property
+    def is_same(self) -> bool:
+        return self.auto_pad.startswith("SAME")
+
+    @property
+    def rounds_up(self) -> bool:
+        """Under `auto_pad`, the specification's two formulas give the same count."""
+        return self.ceil_mode and not self.auto_pad
+
+    def stated(self, length: Size) -> tuple[Size, Size]:
+        """The widths that `pads` or `auto_pad` give."""
+        if self.is_same:
+            return self._shared(self.same(length, SYMBOLS))
+        return self.before, self.after
+
+    def widths(self, length: Size) -> tuple[Size, Size]:
+        """Widths that give the same windows with no other attribute. Constant where they can be."""
+        before, after = self.stated(length)
+        if self.is_same and not is_known(before, after):
+            # No window reaches what is to spare, and the padded length is a plain sum.
+            return before, self.reach - 1 - before
+        if not self.rounds_up:
+            return before, after
+        most = self.rounded_up(after)
+        least = most - (length + before + most - self.reach) % self.stride
+        if not is_known(least):
+            return before, most
+        return before, after if least <= after <= most else max(least, 0)
+
+    def same_before(self, length: Size) -> Size:
+        """The first width of SAME with no maximum in it, for a target that cannot compare sizes."""
+        total = self.shortfall(length)
+        if self.reach < self.stride:
+            total *= (total + self.stride) // self.stride
+            return total // 2 if self.auto_pad == "SAME_UPPER" else (total + 1) // 2
+        return self._shared(total)[0]
+
+    def rounding(self, length: Size) -> Size:
+        """How far the last window passes `pads`, if the count of windows is rounded up."""
+        return (self.reach - length - self.before - self.after) % self.stride
+
+    def late_start(self, length: Size) -> Size:
+        """Where that window starts, counted from the first element after the data."""
+        return self.after + self.rounding(length) - self.reach
+
+    def shortfall(self, length: Size) -> Size:
+        """The total width of SAME. It is negative where the windows end before the data does."""
+        return self.reach - 1 - (length - 1) % self.stride
+
+    def room(self, length: Size) -> Size:
+        """How far the window can slide. There is no result where this is negative."""
+        return length + sum(self.widths(length)) - self.reach
+
+    def spread(self, length: Size) -> Size:
+        """The length of a transposed convolution with no crop and no `output_padding`."""
+        return (length - 1) * self.stride + self.reach
+
+    def transposed_length(self, length: Size) -> Size:
+        if self.output_length is not None:
+            return self.output_length
+        if self.is_same:
+            return length * self.stride
+        return self.spread(length) + self.output_padding - self.before - self.after
+
+    def excess(self, length: Size) -> Size:
+        """How much longer a transposed convolution is before its crop. It may be negative."""
+        return self.spread(length) + self.output_padding - self.transposed_length(length)
+
+    def crop(self, length: Size) -> tuple[Size, Size]:
+        """What a transposed convolution cuts from its spread. Negative at the end, it extends."""
+        before = self.before
+        if self.is_same or self.output_length is not None:
+            before = self._shared(SYMBOLS.maximum(self.excess(length), 0))[0]
+        return before, self.excess(length) - self.output_padding - before
+
+    def _shared(self, total: Size) -> tuple[Size, Size]:
+        small, (low, high) = total // 2, bounds(total)
+        if high - low == 1 and low % 1 == 0:  # As at stride 2. Half of it then needs no division.
+            small = int(low) // 2 + (total - int(low)) * (int(low) % 2)
+        return (small, total - small) if self.auto_pad == "SAME_UPPER" else (total - small, small)
 
 
-def is_same(node: ir.Node) -> bool:
-    """Whether the node works out its own padding from the length."""
-    return node.attributes.get_string("auto_pad", "").startswith("SAME")
+def is_window(node: ir.Node) -> bool:
+    return node.op_type in OPERATORS and node.domain == ""
 
 
-def windows(node: ir.Node, inputs: Sequence[Fact | None]) -> list[Window]:
+def slides(node: ir.Node, inputs: Sequence[Fact | None]) -> list[Slide]:
+    """Raises NotUnderstood, with the cause in words."""
+    try:
+        return list(_slides(node, inputs))
+    except (LookupError, TypeError, ValueError):
+        raise NotUnderstood("its attributes are not valid ONNX") from None
+
+
+def _slides(node: ir.Node, inputs: Sequence[Fact | None]) -> Iterator[Slide]:
     get = node.attributes.get_ints
-    kernel = get("kernel_shape") or _weights(node, inputs)[2:]
-    count, style = len(kernel), node.attributes.get_string("auto_pad", "NOTSET")
-    if not is_known(*kernel) or (style not in ("", "NOTSET") and any(get("pads") or ())):
-        raise NotUnderstood
+    kernel = get("kernel_shape") or _kernel(node, inputs)
+    count, style = len(kernel), node.attributes.get_string("auto_pad", "").replace("NOTSET", "")
     pads, ones = get("pads") or [0] * 2 * count, [1] * count
-    parts = kernel, get("dilations") or ones, get("strides") or ones, pads[:count], pads[count:]
-    return [Window((k - 1) * d + 1, d, *rest) for k, d, *rest in zip(*parts, strict=True)]
+    if style and any(pads):
+        raise NotUnderstood("it has both `auto_pad` and `pads`, which ONNX forbids; remove one")
+    steps = kernel, get("strides") or ones, get("dilations") or ones
+    extras = get("output_padding") or [0] * count
+    if style not in _AUTO_PADS or min(map(min, steps)) < 1 or min(*pads, *extras) < 0:
+        raise ValueError
+    lengths: Sequence[int | None] = get("output_shape") or ()
+    lengths = lengths[-count:] or [None] * count
+    ceil_mode = bool(node.attributes.get_int("ceil_mode"))
+    for k, s, d, before, after, extra, length in zip(
+        *steps, pads[:count], pads[count:], extras, lengths, strict=True
+    ):
+        yield Slide(k, s, d, before, after, style, ceil_mode, extra, length)
+
+
+def _kernel(node: ir.Node, inputs: Sequence[Fact | None]) -> tuple[int, ...]:
+    weights = _weights(node, inputs)
+    if weights is None or weights.shape is None or not is_known(*weights.shape[2:]):
+        raise NotUnderstood("the shape of its kernel is not known; give it a `kernel_shape`")
+    return weights.shape[2:]
+
+
+def _weights(node: ir.Node, inputs: Sequence[Fact | None]) -> Fact | None:
+    return inputs[3 if node.op_type == "QLinearConv" else 1]
 
 
 def output_shape(node: ir.Node, inputs: Sequence[Fact | None]) -> list[Length]:
     batch, channels, *lengths = shape_of(inputs[0])
-    pairs = list(zip(lengths, windows(node, inputs), strict=True))
+    pairs = list(zip(slides(node, inputs), lengths, strict=True))
     if node.op_type in POOLS:
-        return [batch, channels, *(_pooled(node, *pair) for pair in pairs)]
+        return [batch, channels, *(_pooled(*pair) for pair in pairs)]
+    weights = shape_of(_weights(node, inputs))
     if node.op_type != "ConvTranspose":
-        return [batch, _weights(node, inputs)[0], *(_convolved(node, *pair) for pair in pairs)]
-    channels = _weights(node, inputs)[1] * node.attributes.get_int("group", 1)
-    if is_same(node) or "output_shape" in node.attributes:
-        return [batch, channels, *[Span(0)] * len(pairs)]
-    extras = node.attributes.get_ints("output_padding") or [0] * len(pairs)
-    grown = [
-        (length - 1) * window.stride + window.reach - window.before - window.after + extra
-        for (length, window), extra in zip(pairs, extras, strict=True)
-    ]
-    return [batch, channels, *grown]
+        return [batch, weights[0], *(_convolved(*pair) for pair in pairs)]
+    channels = weights[1] * node.attributes.get_int("group", 1)
+    return [batch, channels, *(slide.transposed_length(length) for slide, length in pairs)]
 
 
-def _weights(node: ir.Node, inputs: Sequence[Fact | None]) -> tuple[Size, ...]:
-    return shape_of(inputs[3 if node.op_type == "QLinearConv" else 1])
+def inference_may_differ(node: ir.Node) -> bool:
+    """Whether ONNX's inference may read this node otherwise, at some opset or in some release."""
+    given = node.attributes
+    if node.op_type == "ConvTranspose":
+        return "auto_pad" in given or "output_shape" in given
+    return node.op_type in POOLS and any(
+        given[name].value not in (0, "NOTSET")
+        for name in ("ceil_mode", "auto_pad")
+        if name in given
+    )
 
 
-def _room(length: Size, window: Window) -> Size:
-    """How far the window can slide."""
-    return length + window.before + window.after - window.reach
-
-
-def _convolved(node: ir.Node, length: Size, window: Window) -> Length:
-    if is_same(node):
-        return -(-length // window.stride) if SYMBOLS.proves(1, length) else None
+def _convolved(slide: Slide, length: Size) -> Length:
+    if slide.is_same:
+        return -(-length // slide.stride) if SYMBOLS.proves(1, length) else None
     # With no room, a convolution fails, or rounds toward one window.
-    room = _room(length, window)
-    return room + 1 if window.stride == 1 else SYMBOLS.maximum(room, 0) // window.stride + 1
+    room = slide.room(length)
+    return room + 1 if slide.stride == 1 else SYMBOLS.maximum(room, 0) // slide.stride + 1
 
 
-def _pooled(node: ir.Node, length: Size, window: Window) -> Length:
-    if is_same(node):
-        plain = window.dilation == 1 and not node.attributes.get_int("ceil_mode")
-        return -(-length // window.stride) if plain and SYMBOLS.proves(1, length) else None
-    room = _room(length, window)
-    count = room // window.stride + 1
-    low, high = bounds(count)
-    if not SYMBOLS.proves(0, room):
-        return Span(0, max(high + 1, 1))
-    if not node.attributes.get_int("ceil_mode"):
-        return count
-    # Runtimes differ on a last window that starts in the padding.
-    return Span(low if window.after < window.reach else 0, high + 1)
+def _pooled(slide: Slide, length: Size) -> Length:
+    if slide.is_same:
+        return _convolved(slide, length)
+    count = (room := slide.room(length)) // slide.stride + 1
+    # With no room, a runtime may give one window or none.
+    return count if SYMBOLS.proves(0, room) else Span(0, max(bounds(count)[1], 1))

@@ -3,16 +3,19 @@
 Their rewrites are verified on ONNX Runtime, so each also keeps clear of that runtime's faults.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from anypad.core.sizes import is_known
 from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict
+from anypad.onnx.analysis.windows import QUANTIZED
 from anypad.onnx.reader import Spelling
 from anypad.onnx.targets import onnxruntime, profile
 from anypad.onnx.targets.profile import FALLS_BACK, Profile, refused
+from anypad.onnx.windows.reader import WindowSite
+from anypad.onnx.windows.readings import open_points
 
-_COREML_OPERATORS = frozenset({"Concat", "Gather", "Identity", "Pad", "Reshape"})
+_COREML_OPERATORS = frozenset({"Concat", "Div", "Gather", "Identity", "Pad", "Reshape"})
 _HIGHEST_RANK = 5
 
 
@@ -22,9 +25,7 @@ def _tensorrt(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
     if site.dtype == "uint8":
         yield refused("has no Pad for uint8")
     yield from profile.negative_widths(site, "is rejected")
-    for verdict in onnxruntime.faults(site, spelling, opset):
-        if not verdict.runs:
-            yield Verdict(Status.UNKNOWN, f"is not documented; ONNX Runtime {verdict.reason}")
+    yield from _as_undocumented(onnxruntime.faults(site, spelling, opset))
 
 
 def _tensorrt_types(site: Site) -> Verdict:
@@ -59,6 +60,43 @@ def _coreml_limits(site: Site) -> Verdict:
     return _documented_types(site, "float32", "float16")
 
 
+def _tensorrt_windows(site: WindowSite) -> Iterator[Verdict]:
+    if site.op in QUANTIZED:
+        yield refused(f"has no {site.op}")
+    if site.indices:
+        yield refused("gives no indices")
+    if site.is_pool and site.dilated:
+        yield refused("has no pool with a dilation")
+    yield from _undocumented(site)
+
+
+def _coreml_windows(site: WindowSite) -> Iterator[Verdict]:
+    first = site.slides[0]
+    if site.op in (*QUANTIZED, "LpPool"):
+        yield refused(f"{FALLS_BACK}: no {site.op}")
+    if (site.is_pool and len(site.slides) != 2) or (site.op == "Conv" and len(site.slides) > 2):
+        yield refused(f"{FALLS_BACK}: no {site.op} of this rank")
+    if site.is_pool and (site.indices or site.dilated or first.ceil_mode):
+        yield refused(f"{FALLS_BACK}: no pool with indices, a dilation or `ceil_mode`")
+    extends = any(slide.output_padding for slide in site.slides)
+    if site.transposed and (first.is_same or first.output_length is not None or extends):
+        yield refused(f"{FALLS_BACK}: no SAME, `output_shape` or `output_padding`")
+    yield from _undocumented(site)
+
+
+def _undocumented(site: WindowSite) -> Iterator[Verdict]:
+    """What runtimes differ on is not taken for granted of one that has not been run."""
+    if open_points(site) or any(slide.output_length is not None for slide in site.slides):
+        yield Verdict(Status.UNKNOWN, "does not document how it reads this padding")
+    yield from _as_undocumented(onnxruntime.window_faults(site))
+
+
+def _as_undocumented(verdicts: Iterable[Verdict]) -> Iterator[Verdict]:
+    for verdict in verdicts:
+        if not verdict.runs:
+            yield Verdict(Status.UNKNOWN, f"is not documented; ONNX Runtime {verdict.reason}")
+
+
 def _documented_types(site: Site, *types: str) -> Verdict:
     if site.dtype in types:
         return RUNS
@@ -72,6 +110,7 @@ PROFILES = (
         None,
         _tensorrt,
         _tensorrt_types,
+        _tensorrt_windows,
         folds_shapes=True,
         carriers={"uint8": "float32"},  # It casts uint8 to and from floats only.
         first_concat=onnxruntime.PROFILE.first_concat,
@@ -82,6 +121,7 @@ PROFILES = (
         None,
         _coreml,
         _coreml_limits,
+        _coreml_windows,
         first_concat=onnxruntime.PROFILE.first_concat,
         operators=_coreml_operators,
         fixed_sizes=True,

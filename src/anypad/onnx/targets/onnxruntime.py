@@ -4,11 +4,16 @@ import functools
 from collections.abc import Iterator
 from importlib import metadata
 
+from anypad.core.sizes import Size
 from anypad.lowering.report import Status
 from anypad.lowering.target import Site, Verdict, need
+from anypad.onnx.analysis.windows import Slide
 from anypad.onnx.reader import Spelling
 from anypad.onnx.targets import profile
-from anypad.onnx.targets.profile import COMMON_TYPES, Profile, refused
+from anypad.onnx.targets.profile import COMMON_TYPES, Profile, refused, unless
+from anypad.onnx.windows.reader import WindowSite
+
+_SPARSE = "where SAME has a stride past the window"
 
 
 def faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
@@ -57,12 +62,58 @@ def limits(site: Site) -> Verdict:
     return profile.measured_types(site, {*COMMON_TYPES, "string"}, ("complex64", "complex128"))
 
 
+def window_faults(site: WindowSite) -> Iterator[Verdict]:
+    if site.dtype == "float64" and (site.op != "MaxPool" or site.opset < 8):
+        yield refused(f"has no {site.op} for float64")
+    if site.is_pool:
+        yield profile.up_to_three_axes(site)
+    for _, slide, length in site.axes:
+        if site.transposed:
+            yield from _transposed_faults(site, slide, length)
+        elif site.is_pool:
+            yield from _pool_faults(site, slide, length)
+        elif slide.is_same and site.dilated:
+            yield refused("takes no dilation with SAME")
+        if slide.is_same and not site.transposed:
+            # It halves a negative width toward zero.
+            least = -1 if slide.auto_pad == "SAME_UPPER" else -2
+            yield unless(site, least, slide.shortfall(length), Status.WRONG, f"crops {_SPARSE}")
+
+
+def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
+    if max(slide.before, slide.after) >= slide.kernel:
+        yield refused("takes only `pads` that are under the kernel's length")
+    if slide.is_same and slide.reach > slide.kernel:
+        yield Verdict(Status.WRONG, "leaves the dilation out of SAME")
+    elif slide.is_same and _takes_the_fast_pool(site):
+        yield unless(site, 0, slide.shortfall(length), Status.REFUSED, f"stops {_SPARSE}")
+    elif not site.sizes.proves(0, slide.late_start(length)):
+        yield profile.rounds_up_under_valid(site, slide, length)
+
+
+def _takes_the_fast_pool(site: WindowSite) -> bool:
+    if site.op == "AveragePool":
+        return site.opset < 19
+    return site.op == "MaxPool" and not ("int" in site.dtype or site.indices or site.dilated)
+
+
+def _transposed_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
+    if slide.output_length is not None:
+        fault = "takes no `output_shape` that is a stride past the windows"
+        most = slide.spread(length) + slide.stride - 1
+        yield unless(site, slide.output_length, most, Status.REFUSED, fault)
+    elif slide.is_same:
+        fault = "gives too short a result under SAME"
+        yield unless(site, 0, slide.excess(length), Status.WRONG, fault)
+
+
 PROFILE = Profile(
     "onnxruntime",
     "measured on ONNX Runtime 1.32 (CPU)",
     "onnxruntime",
     faults,
     limits,
+    window_faults,
     first_concat=4,
     folds_shapes=True,
     precautions=_wide_wraps,

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from anypad.core.sizes import is_known, is_zero
+from anypad.core.sizes import Size, is_known, is_zero
 from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict, need
+from anypad.onnx.analysis.windows import Slide
 from anypad.onnx.reader import Spelling
 from anypad.onnx.targets import profile
-from anypad.onnx.targets.profile import COMMON_TYPES, NARROW_64, Profile, refused
+from anypad.onnx.targets.profile import COMMON_TYPES, NARROW_64, Profile, refused, unless
+from anypad.onnx.windows.reader import WindowSite
 
 _INT32 = np.iinfo(np.int32)
 
@@ -28,6 +30,8 @@ def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
             yield Verdict(Status.CONDITIONAL, "takes a run-time fill for 0 if shapes are static")
     elif mode == "constant" and "int" in site.dtype and profile.rounds_in_float32(site.fills):
         yield Verdict(Status.WRONG, "rounds an integer fill to float32")
+    if opset < 11 and any(isinstance(x, float | np.floating) and np.isinf(x) for x in site.fills):
+        yield refused("takes no infinite fill before opset 11")
     crops = any(not site.sizes.proves(0, w) for p in site.spec.active for w in (p.before, p.after))
     status = Status.WRONG if crops or not fixed_widths else Status.REFUSED
     yield from profile.wide_reflects(site, status, "fails, or gives wrong numbers")
@@ -65,6 +69,53 @@ def _limits(site: Site) -> Verdict:
     return profile.measured_types(site, COMMON_TYPES, ("complex64", "complex128", "string"))
 
 
+def _window_faults(site: WindowSite) -> Iterator[Verdict]:
+    yield profile.up_to_three_axes(site)
+    if site.indices and "int" in site.dtype:
+        yield Verdict(
+            Status.CONDITIONAL, "gives a wrong index if a window holds only the lowest value"
+        )
+    if site.column_major and len(site.slides) > 1:
+        yield Verdict(Status.WRONG, "gives other indices under `storage_order`")
+    for _, slide, length in site.axes:
+        if site.transposed:
+            yield from _transposed_faults(site, slide, length)
+        elif site.is_pool:
+            yield from _pool_faults(site, slide, length)
+
+
+def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
+    yield profile.rounds_up_under_valid(site, slide, length)
+    yield profile.scales_a_short_window(site, slide, length)
+    if slide.is_same and site.indices and not is_zero(slide.stated(length)[0]):
+        yield profile.unless_fixed(site, Status.WRONG, "leaves SAME out of a pool with indices")
+    if slide.is_same and slide.ceil_mode and site.op == "MaxPool":
+        yield unless(site, 0, slide.shortfall(length), Status.WRONG, "rounds up under SAME")
+    if not slide.rounds_up:
+        return
+    if site.op == "MaxPool":
+        fault = "keeps a last window that starts in the padding"
+        yield unless(site, slide.late_start(length), -1, Status.WRONG, fault)
+    fault = "takes no window that is longer than the data with its `pads`"
+    yield unless(site, slide.reach, length + slide.before + slide.after, Status.REFUSED, fault)
+    if site.counts_padding and any(each.before or each.after for each in site.slides):
+        fault = "counts what `ceil_mode` adds to an average"
+        yield unless(site, slide.rounding(length), 0, Status.WRONG, fault)
+
+
+def _transposed_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
+    if slide.output_length is not None:
+        yield profile.unless_fixed(site, Status.WRONG, "does not crop to `output_shape` evenly")
+        if site.groups > 1:
+            fault = "crops only the end of a grouped result to `output_shape`"
+            yield unless(site, slide.crop(length)[0], 0, Status.WRONG, fault)
+    elif slide.is_same:
+        excess = slide.excess(length)
+        yield unless(site, 0, excess, Status.WRONG, "gives too short a result under SAME")
+        if not is_zero(excess):
+            yield profile.unless_fixed(site, Status.WRONG, "does not crop under SAME")
+
+
 def _runs_body(node: ir.Node) -> Verdict:
     body = node.attributes.get_graph("body") if node.op_type == "Scan" else None
     if body is not None and any(
@@ -80,6 +131,7 @@ PROFILE = Profile(
     "openvino",
     _faults,
     _limits,
+    _window_faults,
     _runs_body,
     runs_functions=False,
     float32_remainders=True,

@@ -10,9 +10,10 @@ import onnx_ir as ir
 from anypad.core.sizes import Size, is_known
 from anypad.core.spec import AxisPad
 from anypad.lowering.report import Status
-from anypad.lowering.target import RUNS, Site, Verdict, need
-from anypad.onnx.analysis.walk import Analysis
-from anypad.onnx.reader import PadNode, Spelling
+from anypad.lowering.target import RUNS, Site, Verdict, need, status_unless
+from anypad.onnx.analysis.windows import Slide
+from anypad.onnx.reader import Spelling
+from anypad.onnx.windows.reader import WindowSite
 
 COMMON_TYPES = frozenset(
     {"bool", "float16", "float32", "float64"}
@@ -32,6 +33,8 @@ class Profile:
     """What goes wrong with a Pad node at an opset. A rewrite can mend these."""
     limits: Callable[[Site], Verdict]
     """What goes wrong with such data in every operator. No rewrite can mend that."""
+    window_faults: Callable[[WindowSite], Iterable[Verdict]]
+    """What goes wrong with a convolution or a pool in this form."""
     runs_body: Callable[[ir.Node], Verdict] = lambda node: RUNS
     """Whether it gets as far as a pad inside this If, Loop or Scan."""
     runs_functions: bool = True
@@ -49,8 +52,8 @@ class Profile:
     """Which of a rewrite's operators it has for such data. None if it has them all."""
     precautions: Callable[[Site], Iterable[Verdict]] = lambda site: ()
     """What goes wrong in its other releases. `fix` mends these too."""
-    with_its_reader: Callable[[PadNode, Analysis], Verdict] = lambda pad, facts: RUNS
-    """What goes wrong when it merges a native Pad into the next operator."""
+    merged: Callable[[Site, WindowSite], Verdict] = lambda pad, window: RUNS
+    """What goes wrong when it merges a native Pad into the window operator behind it."""
     faulty_in_widths: frozenset[str] = frozenset()
     """The operators that it gets wrong on the way from a shape to a width."""
     folds_shapes: bool = False
@@ -63,6 +66,40 @@ class Profile:
 
 def refused(reason: str) -> Verdict:
     return Verdict(Status.REFUSED, reason)
+
+
+def unless(site: WindowSite, low: Size, high: Size, status: Status, fault: str) -> Verdict:
+    """The verdict on a fault that shows at the sizes where `low > high`."""
+    if (found := status_unless(site.sizes, low, high, status)) is Status.RUNS:
+        return RUNS
+    return Verdict(found, fault + ", at some sizes" * (found is Status.CONDITIONAL))
+
+
+def rounds_up_under_valid(site: WindowSite, slide: Slide, length: Size) -> Verdict:
+    if not slide.ceil_mode or slide.auto_pad != "VALID":
+        return RUNS
+    return unless(site, slide.rounding(length), 0, Status.WRONG, "rounds up under VALID")
+
+
+def scales_a_short_window(site: WindowSite, slide: Slide, length: Size) -> Verdict:
+    """For a target that makes an LpPool of an average times the kernel's size."""
+    if not slide.rounds_up or site.op != "LpPool":
+        return RUNS
+    fault = "scales a window that passes `pads`"
+    return unless(site, slide.widths(length)[1], slide.after, Status.WRONG, fault)
+
+
+def up_to_three_axes(site: WindowSite) -> Verdict:
+    return RUNS if len(site.slides) <= 3 else refused(f"has no {site.op} over more than three axes")
+
+
+def unless_fixed(site: WindowSite, status: Status, fault: str) -> Verdict:
+    """The verdict on a fault that shows where the target does not know the lengths on loading."""
+    if site.fixed:
+        return RUNS
+    if is_known(*site.shape[2:]):
+        return Verdict(Status.CONDITIONAL, f"{fault}, unless it can work each length out")
+    return Verdict(status, f"{fault} where a length is dynamic")
 
 
 def measured_types(site: Site, runs: Iterable[str], refuses: Iterable[str] = ()) -> Verdict:

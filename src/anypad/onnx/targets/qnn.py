@@ -3,20 +3,18 @@
 from collections.abc import Iterator
 
 import numpy as np
-import onnx_ir as ir
 
-from anypad.core.reals import NotUnderstood
-from anypad.core.sizes import is_known, is_zero
+from anypad.core.sizes import Size, is_known, is_zero
 from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict
-from anypad.onnx.analysis import windows
-from anypad.onnx.analysis.walk import Analysis
-from anypad.onnx.reader import PadNode, Spelling
+from anypad.onnx.analysis.windows import Slide
+from anypad.onnx.reader import Spelling
 from anypad.onnx.targets import profile
 from anypad.onnx.targets.profile import FALLS_BACK, NARROW_16, NARROW_64, Profile, refused
+from anypad.onnx.windows.reader import WindowSite
 
 _FLOATS = ("float32", "float16")
-_OPERATORS = frozenset({"Concat", "Expand", "Gather", "Identity", "Pad", "Reshape", "Slice"})
+_OPERATORS = frozenset({"Concat", "Div", "Expand", "Gather", "Identity", "Pad", "Reshape", "Slice"})
 
 
 def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
@@ -39,36 +37,20 @@ def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
         yield from profile.wide_reflects(site, Status.REFUSED, FALLS_BACK)
 
 
-def _with_its_reader(pad: PadNode, facts: Analysis) -> Verdict:
+def _merged(pad: Site, window: WindowSite) -> Verdict:
     """ONNX Runtime merges a pad with zeros into the window operator behind it."""
-    if pad.site is None or pad.site.fills != (0,):
+    if pad.fills != (0,) or window.op not in ("AveragePool", "Conv"):
         return RUNS
-    readers = [use.node for use in pad.node.outputs[0].uses()]
-    readers += [
-        use.node for cast in readers if cast.op_type == "Cast" for use in cast.outputs[0].uses()
-    ]
-    for node in readers:
-        if node.op_type == "AveragePool" or (
-            node.op_type == "Conv" and _outruns(pad.site, node, facts)
-        ):
-            return Verdict(
-                Status.WRONG, f"gives other numbers once it is merged into the {node.op_type}"
-            )
-    return RUNS
-
-
-def _outruns(site: Site, conv: ir.Node, facts: Analysis) -> bool:
-    """Whether a window may lie in the padding alone."""
-    try:
-        found = windows.windows(conv, [None if x is None else facts[x] for x in conv.inputs])
-    except (NotUnderstood, IndexError, ValueError):
-        return True
-    return not all(
-        site.sizes.proves(width + own, window.reach - 1)
-        for pad in site.spec.active
-        for window in found[pad.axis - 2 : pad.axis - 1]
-        for width, own in ((pad.before, window.before), (pad.after, window.after))
+    widths = {each.axis: each for each in pad.spec.active}
+    within_reach = all(
+        pad.sizes.proves(width + own, slide.reach - 1)
+        for axis, slide, _ in window.axes
+        if (each := widths.get(axis))
+        for width, own in ((each.before, slide.before), (each.after, slide.after))
     )
+    if window.op == "Conv" and within_reach:
+        return RUNS
+    return Verdict(Status.WRONG, f"gives other numbers once it is merged into the {window.op}")
 
 
 def _limits(site: Site) -> Verdict:
@@ -95,16 +77,56 @@ def _limits(site: Site) -> Verdict:
     return RUNS if site.dtype else profile.measured_types(site, ())
 
 
+def _window_faults(site: WindowSite) -> Iterator[Verdict]:
+    rank = len(site.slides)
+    if site.op == "ConvInteger" or (site.is_pool and "int" in site.dtype):
+        yield refused(f"{FALLS_BACK}: no {site.op} for {site.dtype}")
+    if site.indices:
+        yield refused(f"{FALLS_BACK}: no indices")
+    if rank > (2 if site.op == "MaxPool" else 3):
+        yield refused(f"{FALLS_BACK}: no {site.op} over {rank} axes")
+    if site.dilated and (site.is_pool or site.transposed or rank > 2 or site.slides[0].is_same):
+        yield refused(f"{FALLS_BACK}: no dilation in this form")
+    if site.op == "LpPool" or (site.transposed and (rank > 2 or site.groups > 1)):
+        yield Verdict(Status.UNKNOWN, f"runs such a {site.op} right only at times")
+    if not all(_is_plain(site, slide, length) for _, slide, length in site.axes):
+        yield Verdict(Status.UNKNOWN, "gives other numbers for some padding of this kind")
+
+
+def _is_plain(site: WindowSite, slide: Slide, length: Size) -> bool:
+    """Its faults follow no rule that was found. These forms showed none."""
+    proves = site.sizes.proves
+    if site.transposed:
+        if slide.output_length is not None or (slide.is_same and slide.output_padding):
+            return False
+        return all(proves(0, w) and proves(w, slide.reach - 1) for w in slide.crop(length))
+    widths = slide.stated(length)
+    if not site.is_pool:
+        return all(proves(width, slide.reach - 1) for width in widths)
+    if slide.is_same and not proves(0, slide.shortfall(length)):
+        return False
+    rounds = slide.ceil_mode and not slide.is_same and not is_zero(slide.rounding(length))
+    if rounds and not (site.op == "MaxPool" and slide.rounds_up):
+        return False
+    if rounds and not proves(slide.late_start(length), -1):
+        return False
+    if site.op == "AveragePool" and slide.stride == 1 and sum(widths) not in (0, slide.kernel - 1):
+        return False
+    fits = slide.stride <= slide.kernel and proves(slide.kernel, length)
+    return fits and all(proves(width, slide.kernel // 2) for width in widths)
+
+
 PROFILE = Profile(
     "ort-qnn",
     "measured on ONNX Runtime's QNN provider 2.7 (HTP simulator, SoC model 60)",
     "onnxruntime_qnn",
     _faults,
     _limits,
+    _window_faults,
     lambda node: refused(f"{FALLS_BACK}: no {node.op_type} to run it in"),
     first_opset=7,
     operators=lambda site: _OPERATORS,
-    with_its_reader=_with_its_reader,
+    merged=_merged,
     fixed_sizes=True,
     half_precision=True,
     notes=("It holds floats in 16 bits, so it rounds all data and loses values past 65,504.",),

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from anypad.core.sizes import is_known
+from anypad.core.sizes import Size, is_known, is_zero
 from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict
+from anypad.onnx.analysis.windows import QUANTIZED, Slide
 from anypad.onnx.reader import Spelling
 from anypad.onnx.targets import profile
-from anypad.onnx.targets.profile import COMMON_TYPES, Profile, refused
+from anypad.onnx.targets.profile import COMMON_TYPES, Profile, refused, unless
 from anypad.onnx.versions import FIRST_WRAP
+from anypad.onnx.windows.reader import WindowSite
 
 
 def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
@@ -58,6 +60,45 @@ def _limits(site: Site) -> Verdict:
     return profile.measured_types(site, COMMON_TYPES, ("complex64", "complex128", "string"))
 
 
+def _window_faults(site: WindowSite) -> Iterator[Verdict]:
+    if site.op in QUANTIZED:
+        yield refused(f"has no {site.op}")
+    if site.indices:
+        yield refused("gives no indices")
+    yield profile.up_to_three_axes(site)
+    for _, slide, length in site.axes:
+        if site.transposed:
+            yield from _transposed_faults(site, slide, length)
+        elif slide.is_same:
+            yield profile.unless_fixed(site, Status.REFUSED, "takes no SAME")
+        if site.is_pool:
+            yield from _pool_faults(site, slide, length)
+
+
+def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
+    yield profile.rounds_up_under_valid(site, slide, length)
+    if slide.is_same and site.op == "MaxPool":
+        if slide.auto_pad == "SAME_LOWER":
+            fault = "rounds the length down under SAME_LOWER"
+            yield unless(site, length % slide.stride, 0, Status.WRONG, fault)
+        fault = "crops the data where SAME has a stride past the window"
+        yield unless(site, 0, slide.shortfall(length), Status.WRONG, fault)
+    elif slide.is_same and slide.reach > slide.kernel:
+        yield Verdict(Status.WRONG, "leaves the dilation out of SAME")
+    yield profile.scales_a_short_window(site, slide, length)
+
+
+def _transposed_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
+    if slide.output_padding >= slide.stride:
+        yield refused("takes only an `output_padding` that is under the stride")
+    excess = slide.excess(length)
+    if slide.output_length is not None:
+        exact = is_zero(excess) and not (slide.is_same or slide.before or slide.after)
+        yield RUNS if exact else Verdict(Status.WRONG, "ignores `output_shape`")
+    elif slide.is_same:
+        yield unless(site, 0, excess, Status.WRONG, "gives too short a result under SAME")
+
+
 def _runs_body(node: ir.Node) -> Verdict:
     return RUNS if node.op_type == "If" else refused(f"has no {node.op_type} to run it in")
 
@@ -68,6 +109,7 @@ PROFILE = Profile(
     "tvm",
     _faults,
     _limits,
+    _window_faults,
     _runs_body,
     runs_functions=False,
     static_graph=True,

@@ -9,6 +9,7 @@ import onnx
 from onnx import GraphProto, NodeProto, helper, numpy_helper
 
 from anypad.onnx import files, protos, sparse
+from anypad.onnx.analysis.windows import OPERATORS
 from anypad.onnx.functions import Functions
 
 Scope: TypeAlias = tuple[tuple[str, str], ...]
@@ -18,6 +19,7 @@ MOVERS = frozenset(
     "Concat Expand Flatten Gather Identity Pad Reshape Slice Split Squeeze Tile Transpose "  # noqa: SIM905
     "Unsqueeze".split()
 )
+PADDED = frozenset({"Pad", *OPERATORS})
 _RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
 
@@ -53,8 +55,11 @@ def walk(graph: GraphProto, scope: Scope = ()) -> Iterator[tuple[Scope, NodeProt
         yield scope, node
 
 
-def pads(graph: GraphProto) -> dict[Place, NodeProto]:
-    return {Place(scope, n.output[0]): n for scope, n in walk(graph) if kind(n) == "Pad"}
+def padded(graph: GraphProto) -> dict[Place, NodeProto]:
+    """The pads, and after them the window operators."""
+    found = [(scope, n) for scope, n in walk(graph) if kind(n) in PADDED and n.output]
+    found.sort(key=lambda pair: kind(pair[1]) != "Pad")
+    return {Place(scope, node.output[0]): node for scope, node in found}
 
 
 def reads(node: NodeProto) -> list[str]:

@@ -1,4 +1,4 @@
-"""Each pad alone: its nodes cut out of the fixed model, with the values that reach them there."""
+"""Each pad or window operator alone: cut out of the fixed model, with the values that reach it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,12 +12,13 @@ from onnx import GraphProto, NodeProto, helper
 from anypad.lowering.report import Status
 from anypad.lowering.target import Verdict
 from anypad.onnx import files, protos
-from anypad.onnx.verification import graphs, meaning, words
+from anypad.onnx.verification import graphs, meaning, windows, words
 from anypad.onnx.verification.compare import outputs_difference, tolerance
-from anypad.onnx.verification.graphs import Place, Scope, kind
+from anypad.onnx.verification.graphs import PADDED, Place, Scope, kind
 from anypad.onnx.verification.reference import Reference, UnsupportedError
 from anypad.onnx.verification.runtimes import Feed, Outputs
 from anypad.onnx.verification.trials import Trial
+from anypad.verify.compare import EXACT
 from anypad.verify.worker import Failure
 
 # What a rewritten pad and its widths are made of. A piece ends at any other operator.
@@ -43,18 +44,30 @@ class Piece:
     """The pad's output in the original."""
     model: files.Loaded
     cases: list[Case]
+    share: float = EXACT
+    """How far its results may differ. A pad only moves data, but a window computes."""
+    alike: tuple[Place, ...] = ()
+    """Untouched window operators with the same attributes and shapes, for which it stands."""
 
 
 def cut_out(
-    original: files.Loaded, fixed: files.Loaded, trials: Sequence[Trial]
+    original: files.Loaded, fixed: files.Loaded, trials: Sequence[Trial], places: Sequence[Place]
 ) -> Iterator[Piece | Verdict | None]:
-    """The pads that the fixed model still has a value for. For a worker process.
+    """Those of the places that the fixed model still has a value for. For a worker process.
 
     Before them come None for each trial, and a verdict if the two models mean different things.
     """
-    cutter = _Cutter(original.proto, fixed)
-    cuts = {place: cut for place in graphs.pads(original.proto.graph) if (cut := cutter.cut(place))}
-    reference = Reference(fixed, {place: cut.inputs for place, cut in cuts.items()})
+    cutter, nodes = _Cutter(original.proto, fixed), graphs.padded(original.proto.graph)
+    cuts: dict[Place, _Cut] = {}
+    groups: dict[object, list[Place]] = {}
+    for place in places:
+        if cut := cutter.cut(place):
+            shapes = [[call.shape for call in t.trace.calls.get(place, ())] for t in trials]
+            group = groups.setdefault((cut.likeness, repr(shapes)) if cut.likeness else place, [])
+            group.append(place)
+            cuts.setdefault(group[0], cut)
+    watched = {place: [*cut.inputs, *filter(None, cut.operands)] for place, cut in cuts.items()}
+    reference = Reference(fixed, watched)
     cases: dict[Place, list[Case]] = {}
     room = dict.fromkeys(cuts, _MOST_BYTES / max(len(cuts), 1))
     share = tolerance(original.proto)
@@ -71,25 +84,36 @@ def cut_out(
             continue
         if difference := outputs_difference(original, trace.outputs, trial.trace.outputs, share):
             yield Verdict(Status.WRONG, f"{_DIFFERS}: {difference}{at}")
-        for place, feeds in trace.seen.items():
-            calls = trial.trace.calls.get(place, [])
-            for feed, call in zip(feeds[:_MOST_RUNS_A_TRIAL], calls, strict=False):
-                name, data = next(iter(feed.items()))
-                if room[place] > 0 and data.shape == call.shape:
-                    # Real values may be all alike, as in a mask, and hide a wrong index.
-                    made_up = [_distinct(data, rng)] if cuts[place].any_data else []
-                    for x in made_up if made_up and place in cases else [data, *made_up]:
-                        case = Case(trial.label, feed | {name: x}, [meaning.apply(call, x)])
-                        cases.setdefault(place, []).append(case)
-                        room[place] -= sum(y.nbytes for y in (*feed.values(), *case.expected))
-    for place, found in cases.items():
-        yield Piece(place, cutter.model(cuts[place].graph, [case.feed for case in found]), found)
+        for place, runs in trace.seen.items():
+            calls, cut, node = trial.trace.calls.get(place, []), cuts[place], nodes[place]
+            for seen, call in zip(runs[:_MOST_RUNS_A_TRIAL], calls, strict=False):
+                name, data = next(iter(seen.items()))
+                if room[place] <= 0 or data.shape != call.shape:
+                    continue
+                # Real values may be all alike, as in a mask, and hide a wrong index.
+                made_up = [_distinct(data, rng, kind(node) != "Pad")] if cut.any_data else []
+                for x in made_up if made_up and place in cases else [data, *made_up]:
+                    if kind(node) == "Pad":
+                        expected = [meaning.apply(call, x)]
+                    else:
+                        expected = windows.run(node, [x, *map(seen.get, cut.operands)])[0]
+                    feed = {key: seen[key] for key in cut.inputs} | {name: x}
+                    cases.setdefault(place, []).append(Case(trial.label, feed, expected))
+                    room[place] -= sum(y.nbytes for y in (*feed.values(), *expected))
+    for first, *alike in groups.values():
+        if found := cases.get(first):
+            model = cutter.model(cuts[first].graph, [case.feed for case in found])
+            yield Piece(first, model, found, tolerance(model.proto), tuple(alike))
 
 
-def _distinct(data: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
-    """Small whole numbers, which every type holds."""
-    numbers = rng.integers(0, 2 if data.dtype == bool else 100, data.shape, np.int8)
-    return data if data.dtype == object else np.asarray(numbers).astype(data.dtype)
+def _distinct(data: NDArray[Any], rng: np.random.Generator, computed: bool) -> NDArray[Any]:
+    """Small whole numbers, which every type holds. Negative ones show a maximum over zeros."""
+    if data.dtype == object:
+        return data
+    numbers = np.asarray(rng.integers(0, 2 if data.dtype == bool else 100, data.shape, np.int8))
+    if computed and data.dtype.kind != "u":
+        numbers = -1 - numbers if data.dtype.kind == "i" else (-1 - numbers) / 128
+    return numbers.astype(data.dtype)
 
 
 class _Cut(NamedTuple):
@@ -98,6 +122,10 @@ class _Cut(NamedTuple):
     """The pad's data is first."""
     any_data: bool
     """Whether the data may be changed: the pad's widths and fill do not come from its values."""
+    operands: list[str]
+    """A window operator's other inputs."""
+    likeness: bytes | None
+    """For a window operator that stands as it was, all that decides its padding but the shape."""
 
 
 class _Cutter:
@@ -107,8 +135,8 @@ class _Cutter:
         self._after = _definitions(fixed.proto.graph)
         self._order = {place: i for i, place in enumerate(self._after)}
         inferred = onnx.shape_inference.infer_shapes(fixed.proto)
-        self._shapes = {
-            value.name: value.type.tensor_type.shape.dim
+        self._types = {
+            value.name: value.type.tensor_type
             for body in protos.bodies(inferred)
             for value in (*body.value_info, *body.input, *body.output)
         }
@@ -119,12 +147,17 @@ class _Cutter:
             return None
         inside: dict[Place, Any] = {}
         measured: list[Place] = []
-        inputs, pending = {data: None}, [pad]
+        original = self._before[pad]
+        outputs = [Place(pad.scope, name) for name in original.output if name]
+        operands = list(original.input[1:]) if kind(original) != "Pad" else []
+        if not all(place in self._after for place in outputs) or not self._has(pad, operands):
+            return None
+        inputs, pending = {data: None}, list(outputs)
         while pending:
             if (place := pending.pop()) in inside or place in inputs:
                 continue
             maker = self._after[place]
-            if maker is None or (isinstance(maker, NodeProto) and kind(maker) not in _GLUE):
+            if maker is None or (isinstance(maker, NodeProto) and not self._within(maker, pad)):
                 inputs[place] = None
                 continue
             inside[place] = maker
@@ -134,20 +167,48 @@ class _Cutter:
         inputs |= {place: None for place in measured if place not in inside}
         if pad not in inside:
             return None
-        graph = GraphProto(name="pad", output=[onnx.ValueInfoProto(name=pad.name)])
+        graph = GraphProto(name="pad", output=[onnx.ValueInfoProto(name=p.name) for p in outputs])
         makers = {id(inside[p]): inside[p] for p in sorted(inside, key=self._order.__getitem__)}
         for maker in makers.values():
             (graph.node if isinstance(maker, NodeProto) else graph.initializer).append(maker)
         if not any(data.name in node.input for node in graph.node):
             return None
-        return _Cut(graph, [place.name for place in inputs], not self._steers(data, pad))
+        names, likeness = [place.name for place in inputs], None
+        if kind(original) != "Pad" and self._after[pad] == original:
+            likeness = self._likeness(original, pad.scope)
+        return _Cut(graph, names, not self._steers(data, pad), operands, likeness)
+
+    def _within(self, node: NodeProto, pad: Place) -> bool:
+        if kind(node) in _GLUE:
+            return True
+        own = node.output[0] == pad.name or Place(pad.scope, node.output[0]) not in self._before
+        return kind(node) in PADDED and kind(node) == kind(self._before[pad]) and own
+
+    def _has(self, pad: Place, names: list[str]) -> bool:
+        scopes = [pad.scope[:depth] for depth in range(len(pad.scope) + 1)]
+        return all(any(Place(s, name) in self._after for s in scopes) for name in names if name)
+
+    def _likeness(self, node: NodeProto, scope: Scope) -> bytes | None:
+        described = []
+        for name in filter(None, node.input):
+            maker = self._after[_find(self._after, scope, name)]
+            if isinstance(maker, onnx.TensorProto):
+                described.append((maker.data_type, list(maker.dims)))
+            elif tensor := self._types.get(name):
+                described.append((tensor.elem_type, [n.dim_value for n in tensor.shape.dim]))
+            else:
+                return None
+        bare = NodeProto(
+            op_type=node.op_type, attribute=node.attribute, output=[""] * len(node.output)
+        )
+        return bytes(bare.SerializeToString()) + repr(described).encode()
 
     def model(self, graph: GraphProto, feeds: list[Feed]) -> files.Loaded:
         """An axis is fixed only if it is so in the whole model: targets treat the two apart."""
         symbols: dict[tuple[int, ...], str] = {}
         for name, first in feeds[0].items():
             shape: list[int | str] = []
-            declared = self._shapes.get(name, ())
+            declared = self._types[name].shape.dim if name in self._types else ()
             for axis, sizes in enumerate(zip(*(feed[name].shape for feed in feeds), strict=False)):
                 symbolic = axis < len(declared) and not declared[axis].HasField("dim_value")
                 varies = symbolic or len(set(sizes)) > 1
@@ -174,14 +235,12 @@ class _Cutter:
 
     def _data(self, place: Place) -> Place | None:
         """The pad's data, or what stood before it if that was a pad or a copy, now dropped."""
-        while isinstance(node := self._before.get(place), NodeProto) and kind(node) in (
-            "Pad",
-            "Identity",
-        ):
-            place = _find(self._before, place.scope, node.input[0])
-            if place in self._after:
-                return place
-        return None
+        node = self._before[place]
+        while (place := _find(self._before, place.scope, node.input[0])) not in self._after:
+            node = self._before[place]
+            if not isinstance(node, NodeProto) or kind(node) not in ("Pad", "Identity"):
+                return None
+        return place
 
 
 def _definitions(graph: GraphProto, scope: Scope = ()) -> dict[Place, Any]:

@@ -1,8 +1,8 @@
 """What a model means.
 
-Every Pad follows the core's formula, and control flow runs here, so that each pad that runs is
-seen. The stretches of nodes between them run on ONNX Runtime with its optimisations off, or on
-onnx's slow evaluator where ONNX Runtime has no kernel.
+Every Pad follows the core's formula, and every convolution and pool its specification. Control flow
+runs here, so that each of them that runs is seen. The stretches of nodes between them run on ONNX
+Runtime with its optimisations off, or on onnx's slow evaluator where ONNX Runtime has no kernel.
 """
 
 import itertools
@@ -16,8 +16,16 @@ import onnx
 from onnx import GraphProto, NodeProto, helper, numpy_helper
 
 from anypad.onnx import files
-from anypad.onnx.verification import meaning
-from anypad.onnx.verification.graphs import Place, Scope, attributes, kind, reads, subgraphs
+from anypad.onnx.verification import meaning, windows
+from anypad.onnx.verification.graphs import (
+    PADDED,
+    Place,
+    Scope,
+    attributes,
+    kind,
+    reads,
+    subgraphs,
+)
 from anypad.onnx.verification.runtimes import Feed, Outputs
 
 _Values: TypeAlias = ChainMap[str, Any]
@@ -33,7 +41,7 @@ class UnsupportedError(Exception):
 class Trace:
     outputs: Outputs = field(default_factory=list)
     calls: dict[Place, list[meaning.Call]] = field(default_factory=dict)
-    """Each run of each pad."""
+    """Each run of each pad and each window operator."""
     seen: dict[Place, list[Feed]] = field(default_factory=dict)
     """For each watched place, its companions' values each time that its graph ran."""
 
@@ -82,15 +90,15 @@ class Reference:
         constants = constants.new_child(stored | {value.name: None for value in graph.input})
         groups = [
             group
-            for own, run in itertools.groupby(nodes, lambda n: kind(n) in {"Pad", *self._control})
+            for own, run in itertools.groupby(nodes, lambda n: kind(n) in PADDED | self._control)
             for group in ([[node] for node in run] if own else [list(run)])
         ]
         last_use = {name: i for i, group in enumerate(groups) for n in group for name in reads(n)}
         last_use |= {output.name: len(groups) for output in graph.output}
         steps: list[_Step] = []
         for i, group in enumerate(groups):
-            if kind(group[0]) == "Pad":
-                steps.append(_pad(group[0], scope))
+            if kind(group[0]) in PADDED:
+                steps.append(_padded(group[0], scope))
             elif kind(group[0]) in self._control:
                 steps.append(self._control_flow(group[0], scope, constants))
             else:
@@ -134,11 +142,14 @@ def _operands(node: NodeProto, values: _Values) -> list[Any]:
     return [values[name] if name else None for name in node.input]
 
 
-def _pad(node: NodeProto, scope: Scope) -> _Step:
+def _padded(node: NodeProto, scope: Scope) -> _Step:
     def step(values: _Values, trace: Trace) -> None:
         operands = _operands(node, values)
-        call = meaning.read(node, operands)
-        values[node.output[0]] = meaning.apply(call, operands[0])
+        if kind(node) == "Pad":
+            results = [meaning.apply(call := meaning.read(node, operands), operands[0])]
+        else:
+            results, call = windows.run(node, operands)
+        values.update(zip(node.output, results, strict=False))
         trace.calls.setdefault(Place(scope, node.output[0]), []).append(call)
 
     return step

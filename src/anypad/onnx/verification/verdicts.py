@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from anypad.core.errors import PadError, brief, missing_extra
 from anypad.core.termination import unwinding_on_termination
-from anypad.lowering.report import Finding, Report, Status
+from anypad.lowering.report import Finding, Report, Status, WindowFinding
 from anypad.lowering.target import RUNS, Verdict, worst
 from anypad.onnx import files, sparse
 from anypad.onnx.acceptance import FAILING_SIZES, Accept, Acceptance, parse_accept
@@ -26,6 +26,7 @@ from anypad.onnx.verification.culprit import first_failing_node, named_operator
 from anypad.onnx.verification.gaps import Gap
 from anypad.onnx.verification.graphs import Place
 from anypad.onnx.verification.inputs import conform, read_inputs, read_ranges
+from anypad.onnx.verification.meaning import Call
 from anypad.onnx.verification.pieces import Case, Piece, cut_out
 from anypad.onnx.verification.runtimes import Feed, Outputs
 from anypad.onnx.verification.trials import Trial, given_trials, made_up_trials
@@ -56,8 +57,9 @@ def verify(
 
     `inputs` is a dict of arrays by name, or a list of them. Without it, inputs are made up at
     several sizes within `dims`. `time_limit` is in seconds, for each compilation and each run.
-    There is one finding a pad, one more if the model as a whole fails or was not verified, and one
-    for each axis in `dims` at some of whose sizes the original fails. `accept` is as in `check`.
+    There is one finding for each pad and each window operator, one more if the model as a whole
+    fails or was not verified, and one for each axis in `dims` at some of whose sizes the original
+    fails. `accept` is as in `check`.
     """
     if not 0 < time_limit <= 1e6:
         raise PadError(f"the time limit is {time_limit}; give from 1 to a million seconds")
@@ -92,7 +94,7 @@ class Verification:
         self._profile, self._acceptance = profile_for(target), Acceptance(())
         self._original = graphs.without_chance(graphs.inlined(sparse.densified(original)))
         self._fixed = graphs.without_chance(fixed)
-        self._pads = graphs.pads(self._original.proto.graph)
+        self._pads = graphs.padded(self._original.proto.graph)
         self._share = tolerance(self._original.proto)
         self._share_alone = EXACT
         self._trials: list[Trial] = []
@@ -192,11 +194,11 @@ class Verification:
         cases = [Case(trial.label, trial.feed, trial.trace.outputs) for trial in self._trials]
         self._begin(f"the whole model on {self._runtime}")
         whole = self._run(self._fixed, cases, self._share)
-        alone, meaning = ({}, RUNS) if whole.runs and not self._share else self._pads_alone()
+        exact = whole.runs and not self._share
+        alone, meaning = ({}, RUNS) if exact else self._pads_alone(whole.runs)
         verdicts = {}
         for place in self._pads:
-            calls = [call for trial in self._trials for call in trial.trace.calls.get(place, ())]
-            found = alone.get(place)
+            calls, found = self._calls(place), alone.get(place)
             if not calls:
                 verdicts[place] = _unverified("no input that was tried reaches it; try real inputs")
             elif found is not None and (found.status is Status.WRONG or not whole.runs):
@@ -234,11 +236,22 @@ class Verification:
             operator = graphs.kind(node) if node else ""
         return Verdict(whole.status, f"the operator {operator} {whole.reason}")
 
-    def _pads_alone(self) -> tuple[dict[Place, Verdict], Verdict]:
+    def _calls(self, place: Place) -> list[Call]:
+        return [call for trial in self._trials for call in trial.trace.calls.get(place, ())]
+
+    def _pads_alone(self, whole_runs: bool) -> tuple[dict[Place, Verdict], Verdict]:
         """Each pad's verdict on the target, and whether the two models mean the same."""
         pieces, meanings, done = [], [], 0
         fixed = graphs.inlined(sparse.densified(self._fixed))
-        for item in self._worker.stream(cut_out, self._original, fixed, self._trials):
+        # No tolerance can hide a wrong border of a window that has none.
+        places = [
+            place
+            for place, node in self._pads.items()
+            if node.op_type == "Pad"
+            or not whole_runs
+            or any(c.spec.active for c in self._calls(place))
+        ]
+        for item in self._worker.stream(cut_out, self._original, fixed, self._trials, places):
             if isinstance(item, Piece):
                 pieces.append(item)
             elif isinstance(item, Verdict):
@@ -249,16 +262,24 @@ class Verification:
             else:
                 done += 1
                 progress.info("reading each pad's values: input %d of %d", done, len(self._trials))
-        alone = {}
+        alone: dict[Place, Verdict] = {}
         for number, piece in enumerate(pieces, 1):
             self._begin(f"each pad alone on {self._runtime}: pad {number} of {len(pieces)}")
-            alone[piece.place] = self._run(piece.model, piece.cases, self._share_alone)
-        if alone:
-            passed, rest = sum(v.runs for v in alone.values()), len(self._pads) - len(alone)
-            more = f" {rest} more: gone from the fixed model, or never reached." * bool(rest)
-            how = f"within {self._share_alone:g}" if self._share_alone else "exactly"
-            self._notes.append(f"Run alone, {passed} of {len(alone)} pads match {how}.{more}")
+            computes = self._pads[piece.place].op_type != "Pad"
+            least = HALF if computes and self._profile.half_precision else self._share_alone
+            verdict = self._run(piece.model, piece.cases, max(piece.share * computes, least))
+            alone |= dict.fromkeys((piece.place, *piece.alike), verdict)
+        how = f"within {self._share_alone:g}" if self._share_alone else "exactly"
+        pads = [place for place in places if self._pads[place].op_type == "Pad"]
+        self._note_alone(alone, pads, f"pads match {how}")
+        self._note_alone(alone, places[len(pads) :], "convolutions and pools match")
         return alone, worst(meanings)
+
+    def _note_alone(self, alone: dict[Place, Verdict], places: list[Place], what: str) -> None:
+        if ran := [alone[place].runs for place in places if place in alone]:
+            rest = len(places) - len(ran)
+            more = f" {rest} more: gone from the fixed model, or never reached." * bool(rest)
+            self._notes.append(f"Run alone, {sum(ran)} of {len(ran)} {what}.{more}")
 
     def _run(self, model: files.Loaded, cases: Sequence[Case], share: float) -> Verdict:
         results = self._results(model, [case.feed for case in cases])
@@ -302,12 +323,12 @@ class Verification:
     ) -> Report:
         findings = []
         for place, node in self._pads.items():
-            calls = [call for trial in self._trials for call in trial.trace.calls.get(place, ())]
             where, verdict = str(node.name or place.name), verdicts[place]
             verdict = self._doubts.get(where, verdict) if verdict.runs else verdict
-            form = words.form(node, calls)
+            form = words.form(node, self._calls(place))
+            kind = Finding if node.op_type == "Pad" else WindowFinding
             findings.append(
-                Finding(where=where, form=form, status=verdict.status, reason=verdict.reason)
+                kind(where=where, form=form, status=verdict.status, reason=verdict.reason)
             )
         if not whole.runs and (self._trials or not findings):
             findings.append(Finding(where=WHOLE, form="", status=whole.status, reason=whole.reason))

@@ -14,12 +14,16 @@ def form(node: NodeProto, calls: Sequence[Call]) -> str:
     """Such as `reflect: axis 2 by (6, 0 to 3)`: the widths that the runs showed."""
     mode = attributes(node).get("mode", b"constant")
     mode = mode.decode(errors="replace") if isinstance(mode, bytes) else "unknown mode"
+    if node.op_type != "Pad":
+        mode = node.op_type
     sides = []
     for axis in sorted({pad.axis for call in calls for pad in call.spec.active}):
         pads = [pad for call in calls for pad in call.spec.axes if pad.axis == axis]
         before, after = _span(p.before for p in pads), _span(p.after for p in pads)
         sides.append(f"axis {axis} by ({before}, {after})")
-    return f"{mode}: {', '.join(sides)}" if sides else "no padding" if calls else mode
+    if sides or not calls:
+        return f"{mode}: {', '.join(sides)}" if sides else mode
+    return "no padding" if node.op_type == "Pad" else f"{mode}: no padding"
 
 
 def tried(trials: Sequence[Trial], made_up: bool) -> str:

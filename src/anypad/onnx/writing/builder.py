@@ -2,7 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -15,31 +15,38 @@ from anypad.lowering.builder import IndexOp
 from anypad.lowering.indices import LONGEST_CONSTANT
 from anypad.lowering.target import Site
 from anypad.onnx.analysis.facts import Dimension, Origin
-from anypad.onnx.reader import PadNode
 from anypad.onnx.targets.profile import Profile
 from anypad.onnx.versions import pad_version
 from anypad.onnx.writing.draft import Draft, Inexpressible
-from anypad.onnx.writing.integers import IntegerWriter
+from anypad.onnx.writing.integers import IntegerWriter, Origins
 
 _FAR_END = np.iinfo(np.int64).max
 
 
+class Fill(NamedTuple):
+    """The operand that gives a site's fill, if one does."""
+
+    operand: ir.Value | None = None
+    scalar: bool = True
+    cast: bool = False
+    """The data is moved in another type than the operand has."""
+
+
 class OnnxBuilder:
-    """Writes what replaces one Pad. `site` has the type in which the data is moved."""
+    """Writes one pad. `site` has the type in which the data is moved."""
 
     def __init__(
         self,
         draft: Draft,
-        pad: PadNode,
         site: Site,
-        origins: Mapping[Symbolic, Origin],
+        fill: Fill,
+        origins: Origins,
         profile: Profile,
     ) -> None:
-        self._draft, self._pad, self._site = draft, pad, site
+        self._draft, self._site, self._given = draft, site, fill
         self._static_graph = profile.static_graph
         self._border_widths: dict[ir.Value, int] = {}
-        nearest = ChainMap(_own_lengths(pad.node.inputs[0], site.shape, origins), origins)  # type: ignore[arg-type]
-        self.integers = IntegerWriter(draft, nearest, profile.static_graph, profile.folds_shapes)
+        self.integers = IntegerWriter(draft, origins, profile.static_graph, profile.folds_shapes)
 
     def pad(self, x: ir.Value, spec: PadSpec) -> ir.Value:
         rank, mode = len(self._site.shape), spec.axes[0].mode
@@ -47,11 +54,12 @@ class OnnxBuilder:
         for pad in spec.axes:
             widths[pad.axis], widths[rank + pad.axis] = pad.before, pad.after
         crops = all(self._site.sizes.proves(width, 0) for width in widths)
-        filled = mode == "constant" == self._pad.mode and not crops
+        filled = mode == "constant" and bool(self._site.fills) and not crops
+        stated = filled and (self._given.operand is not None or self._site.fills[0] not in (0, ""))
         if attribute := pad_version(self._draft.opset).widths_attribute:
-            value = self._pad.node.attributes.get_float("value") if filled else None
+            value = float(self._site.fills[0]) if filled else None
             return self._draft.op("Pad", x, mode=mode, value=value, **{attribute: widths})  # type: ignore[arg-type]
-        fill = [self._fill()] if filled and self._pad.fill is not None else []
+        fill = [self._fill()] if stated else []
         return self._draft.op("Pad", x, self.integers.vector(widths), *fill, mode=mode)
 
     def slice(self, x: ir.Value, axis: int, start: Size, stop: Size | None) -> ir.Value:
@@ -78,7 +86,10 @@ class OnnxBuilder:
         factors = [length if i == axis else 1 for i, length in enumerate(shape)]
         return self._draft.op("Expand", x, self.integers.vector(factors), since=8)
 
-    def full(self, like: ir.Value, axis: int, slot: int, shape: Sequence[Size]) -> ir.Value:
+    def full(
+        self, like: ir.Value, axis: int, slot: int, shape: Sequence[Size], measure: bool = True
+    ) -> ir.Value:
+        """Without `measure`, no length is taken from `like`."""
         if (
             not self._draft.has("Expand", since=8)
             and is_known(*shape)
@@ -94,7 +105,7 @@ class OnnxBuilder:
         empty = any(map(is_zero, self._site.shape))
         lengths = [
             n
-            if i == axis or (is_known(n) and n > 0 and not empty)
+            if i == axis or not measure or (is_known(n) and n > 0 and not empty)
             else self.integers.length(like, i)
             for i, n in enumerate(shape)
         ]
@@ -116,6 +127,11 @@ class OnnxBuilder:
         zero, one = self._draft.constant(0), self._draft.constant(1)
         return self._draft.op("Range", zero, self.integers.size(count), one, since=11)
 
+    def positions(self, count: Size) -> ir.Value:
+        """As `arange`, and a constant where that is short."""
+        short = is_known(count) and count <= LONGEST_CONSTANT
+        return self.indices(np.arange(count)) if short else self.arange(count)
+
     def index_op(self, op: IndexOp, a: ir.Value, b: ir.Value) -> ir.Value:
         return self.integers.apply(op, a, b)
 
@@ -123,12 +139,12 @@ class OnnxBuilder:
         return self.integers.tensor(size)
 
     def _fill(self, shape: tuple[int, ...] = ()) -> ir.Value:
-        site, given = self._site, self._pad.fill
+        site, given = self._site, self._given.operand
         value: Any = site.fills[0] if site.fills else "" if site.dtype == "string" else 0
         if value is None and given is not None:
-            if self._pad.site is not None and site.dtype != self._pad.site.dtype:
+            if self._given.cast:
                 given = self._draft.op("Cast", given, to=element_type(site.dtype))
-            if self._pad.spelling.scalar_fill and not shape:
+            if self._given.scalar and not shape:
                 return given
             return self._draft.op("Reshape", given, self._draft.constant(shape))
         if not site.dtype:
@@ -141,10 +157,10 @@ def element_type(name: str) -> ir.DataType:
     return ir.DataType.from_numpy(np.dtype(name))
 
 
-def _own_lengths(
+def nearest_origins(
     data: ir.Value | None, shape: Sequence[Size], origins: Mapping[Symbolic, Origin]
-) -> dict[Symbolic, Origin]:
-    """Unknowns that the pad's own data gives, so that no earlier tensor has to stay alive."""
+) -> Mapping[Symbolic, Origin]:
+    """With the data as the origin of its own lengths, so that no earlier tensor stays alive."""
     found: dict[Symbolic, Origin] = {}
     for axis, length in enumerate(shape):
         for symbol in unknowns(length):
@@ -153,4 +169,4 @@ def _own_lengths(
             )
             if data is not None and not disputed and is_known(offset := length - symbol):
                 found[symbol] = Dimension(data, axis, offset)
-    return found
+    return ChainMap(found, origins)  # type: ignore[arg-type]

@@ -40,6 +40,13 @@ class Draft:
             self._outputs[key] = self.nodes[-1].outputs[0]
         return self._outputs[key]
 
+    def variant(
+        self, old: ir.Node, inputs: Sequence[ir.Value | None], attributes: Any, outputs: int
+    ) -> list[ir.Value]:
+        """An operator that the model has already, with other operands and attributes."""
+        self.nodes.append(ir.node(old.op_type, inputs, attributes, num_outputs=outputs))
+        return list(self.nodes[-1].outputs)
+
     def constant(self, value: Any, dtype: Any = np.int64) -> ir.Value:
         array = np.array(value, dtype)
         data = repr(array.tolist()) if array.dtype.kind == "S" else array.tobytes()

@@ -1,7 +1,7 @@
 """Drafts, committed to a model. What they leave unused is removed, and nothing else."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
@@ -24,27 +24,29 @@ class Editor:
         names = (f"anypad_{i}" for i in itertools.count())
         self._names = (name for name in names if name not in taken)
 
-    def replace_widths(self, pad: ir.Node, draft: Draft, widths: ir.Value) -> None:
+    def replace_widths(self, pad: ir.Node, draft: Draft, widths: Sequence[ir.Value]) -> None:
         self._orphans.add(pad.inputs[1])
-        pad.replace_input_with(1, widths)
+        pad.replace_input_with(1, *widths)
         self._insert(pad, draft)
 
-    def replace_pad(self, pad: ir.Node, draft: Draft, result: ir.Value) -> None:
-        """The node that gives `result` takes over the pad's name, metadata and output."""
-        old = pad.outputs[0]
-        if not draft.nodes and old.is_graph_output():
-            result = draft.op("Identity", result)
-        self._insert(pad, draft)
+    def replace_node(self, node: ir.Node, draft: Draft, results: Sequence[ir.Value]) -> None:
+        """The results take over the node's outputs, and one new node its name and metadata."""
+        if not draft.nodes and node.outputs[0].is_graph_output():
+            results = [draft.op("Identity", results[0])]
+        self._insert(node, draft)
+        for old, result in zip(node.outputs, results, strict=False):
+            if draft.nodes:
+                result.name, result.type, result.shape = old.name, old.type, old.shape
+                result.doc_string = old.doc_string
+                result.metadata_props.update(old.metadata_props)
+                result.meta.update(old.meta)  # Its quantization annotation is there.
+            self._replaced[old] = result
+            self._orphans.add(old)
         if draft.nodes:
-            result.name, result.type, result.shape = old.name, old.type, old.shape
-            result.doc_string = old.doc_string
-            result.metadata_props.update(old.metadata_props)
-            result.meta.update(old.meta)  # Its quantization annotation is there.
-            last = draft.nodes[-1]
-            last.name, last.doc_string = pad.name, pad.doc_string
-            last.metadata_props.update(pad.metadata_props)
-        self._replaced[old] = result
-        self._orphans.add(old)
+            alike = (new for new in draft.nodes if new.op_type == node.op_type != "Pad")
+            heir = next(alike, draft.nodes[-1])
+            heir.name, heir.doc_string = node.name, node.doc_string
+            heir.metadata_props.update(node.metadata_props)
 
     def finish(self) -> None:
         for old, new in self._replaced.items():
@@ -72,6 +74,8 @@ class Editor:
                 constant.replace_all_uses_with(first)
         for node in draft.nodes:
             node.name = node.outputs[0].name = next(self._names)
+            for value in node.outputs[1:]:
+                value.name = next(self._names)
             self._orphans.add(node.outputs[0])
         graph.insert_before(pad, draft.nodes)
 

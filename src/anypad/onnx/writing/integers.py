@@ -7,8 +7,9 @@ an expression where that is enough, and is otherwise turned into a tensor first.
 
 import itertools
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial, reduce
-from typing import assert_never
+from typing import TypeAlias, assert_never
 
 import onnx_ir as ir
 
@@ -22,10 +23,18 @@ from anypad.onnx.writing.draft import Draft
 _BROADCASTS = 7
 
 
+@dataclass(frozen=True)
+class Formula:
+    """An unknown that stands for a size, so that every use shares the nodes that compute it."""
+
+    size: Size
+
+
+Origins: TypeAlias = Mapping[Symbolic, Origin | Formula]
+
+
 class IntegerWriter:
-    def __init__(
-        self, draft: Draft, origins: Mapping[Symbolic, Origin], two_kinds: bool, folds_shapes: bool
-    ) -> None:
+    def __init__(self, draft: Draft, origins: Origins, two_kinds: bool, folds_shapes: bool) -> None:
         self._draft, self._origins, self._two_kinds = draft, origins, two_kinds
         self._folds_shapes = folds_shapes
         self._written: dict[tuple[Size, bool], ir.Value] = {}
@@ -58,7 +67,10 @@ class IntegerWriter:
         for _, factors in terms(size):
             for factor in factors:
                 found = operation(factor)
-                if found is None and isinstance(self._origins[factor], Element):
+                origin = None if found else self._origins[factor]
+                if isinstance(origin, Element):
+                    return True
+                if isinstance(origin, Formula) and self.needs_tensor(origin.size):
                     return True
                 if found and (found[0] == "max" or any(map(self.needs_tensor, found[1:]))):
                     return True
@@ -149,6 +161,8 @@ class IntegerWriter:
         if found := operation(factor):
             return self.apply(found[0], *(self._write(operand, tensor) for operand in found[1:]))
         draft, origin = self._draft, self._origins[factor]
+        if isinstance(origin, Formula):
+            return self._write(origin.size, tensor)
         if isinstance(origin, Dimension):
             whole = self._sum(factor * origin.scale, False)
             return (

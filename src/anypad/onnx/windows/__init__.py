@@ -1,0 +1,1 @@
+"""The padding inside convolutions and pools: read, judged, and put in a form that runs."""
