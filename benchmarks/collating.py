@@ -1,4 +1,4 @@
-"""Time `anypad.collate` beside what it replaces, and a tile of a vast store beside a small one's."""
+"""`anypad.collate` beside what it replaces, and a tile of a vast store beside a small one's."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import DataCollatorForSeq2Seq, PreTrainedTokenizerFast
 
 import anypad
-from benchmarks.timing import Call, race
+from benchmarks.timing import Call, Times, race
 
 FILLS = {"labels": -100}
 
@@ -62,18 +62,6 @@ def tile_of(side: int, folder: str) -> Call:
     return partial(anypad.region, store, {0: (-16, 240), 1: (-16, 240)}, "reflect")
 
 
-def main() -> None:
-    torch.set_num_threads(1)  # as in a DataLoader's worker
-    anypad.set_num_threads(1)
-    print("| Samples; peer | `collate`, µs | Peer, µs | Speed-up |\n|---|---|---|---|")
-    for name, ours, theirs in batches():
-        torch.testing.assert_close(ours(), theirs(), rtol=0, atol=0)
-        mine, peer = race({"anypad": ours, "peer": theirs}).values()
-        print(f"| {name} | {mine:,.0f} | {peer:,.0f} | {peer / mine:.2f}x |")
+def tile_times() -> Times:
     with TemporaryDirectory() as folder:
-        small, vast = race({str(n): tile_of(n, folder) for n in (1024, 160_000)}).values()
-    print(f"\nA 256x256 tile of a 102 GB zarr store takes {vast / small:.2f}x that of a 4 MB one.")
-
-
-if __name__ == "__main__":
-    main()
+        return race({"small": tile_of(1024, folder), "vast": tile_of(160_000, folder)})

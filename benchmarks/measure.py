@@ -37,6 +37,11 @@ def measure(part: str, threads: int) -> dict[str, Any]:
             return {case.name: _training(case) for case in TRAINING}
         case "uses":
             return {name: _duel(ours, theirs) for name, ours, theirs in _uses()}
+        case "batches":
+            from benchmarks import collating  # transformers is slow to import
+
+            duels = {name: _duel(ours, theirs) for name, ours, theirs in collating.batches()}
+            return {"duels": duels, "tiles": collating.tile_times()}
     raise ValueError(f"there is no part {part!r}")
 
 

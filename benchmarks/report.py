@@ -124,12 +124,22 @@ def _duels(title: str, results: Results) -> str:
     return _table([title, "Microseconds", *_each("Speed-up", results)], rows)
 
 
+def _batches(results: Results) -> str:
+    tiles = results[1]["tiles"]
+    table = _duels("Samples; peer", {n: found["duels"] for n, found in results.items()})
+    return (
+        f"{table}\n\n`region` reads a 256x256 tile over the corner of a 102 GB zarr store in "
+        f"{_times(tiles['vast'] / tiles['small'])} the time that it takes for a 4 MB store."
+    )
+
+
 PARTS = {
     "arrays": _arrays,
     "layers": _layers,
     "borders": _borders,
     "training": partial(_duels, "Pad"),
     "uses": partial(_duels, "Use; peer"),
+    "batches": _batches,
 }
 
 

@@ -20,7 +20,7 @@ def cell(model, target):
 
 
 def table(heading, kinds):
-    names = [name if profile.runtime else f"{name} (docs)" for name, profile in TARGETS.items()]
+    names = [name if backend.runtime else f"{name} (docs)" for name, backend in TARGETS.items()]
     rows = [[kind, *(cell(case.model, name) for name in TARGETS)] for kind, case in kinds.items()]
     columns = list(zip(*rows, strict=True))[1:]
     alone = [str(column.count("runs")) for column in columns]
@@ -31,7 +31,7 @@ def table(heading, kinds):
 
 
 def page(pads, windows):
-    bases = "".join(f"- `{name}`: {profile.basis}.\n" for name, profile in TARGETS.items())
+    bases = "".join(f"- `{name}`: {backend.basis}.\n" for name, backend in TARGETS.items())
     text = "\n".join((table("Pad", pads), table("Window operator", windows), bases))
     marked = r"(?s)(?<=<!-- table -->\n).*(?=<!-- end -->)"
     return re.sub(marked, lambda _: text, PAGE.read_text("utf-8"))

@@ -1,6 +1,6 @@
 """Each row of the support table, held against the real runtimes.
 
-A failure after a runtime's upgrade may mean that the runtime mended a pad: update its profile.
+A failure after a runtime's upgrade may mean that the runtime mended a pad: update its backend.
 """
 
 import runpy

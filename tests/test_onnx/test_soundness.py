@@ -8,7 +8,7 @@ from support.graphs import op_types, parse, single_pad
 
 import anypad.onnx
 from anypad.onnx import files
-from anypad.onnx.targets import onnxruntime as ort_profile
+from anypad.onnx.targets import onnxruntime as ort_backend
 from anypad.onnx.verification import graphs
 
 
@@ -100,7 +100,7 @@ class TestTargets:
         model = single_pad(ramp(3), [7, 0], "wrap")
         assert "up to 1.30" in anypad.onnx.check(model, "onnxruntime").findings[0].reason
         assert "Pad" not in op_types(assert_kept(model, "onnxruntime", x=ramp(3)).model)
-        monkeypatch.setattr(ort_profile, "_wraps_wrongly", lambda: True)
+        monkeypatch.setattr(ort_backend, "_wraps_wrongly", lambda: True)
         assert anypad.onnx.check(model, "onnxruntime").findings[0].status == "silently wrong"
 
     def test_an_edge_of_width_0_survives_pinning(self):

@@ -7,7 +7,7 @@ from typing import TypeAlias
 from anypad.core.errors import PadError, brief
 from anypad.lowering.target import RUNS, Verdict
 from anypad.onnx.frozen import FROZEN
-from anypad.onnx.targets.profile import NARROW_16, NARROW_64
+from anypad.onnx.targets.backend import NARROW_16, NARROW_64
 
 Accept: TypeAlias = str | Iterable[str] | None
 FAILING_SIZES = "failing-sizes"

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from anypad.lowering.target import Operator, Site, Target, Verdict, worst
 from anypad.onnx.analysis.walk import Analysis
 from anypad.onnx.reader import Spelling
-from anypad.onnx.targets.profile import Profile, has_run_time_widths, refused
+from anypad.onnx.targets.backend import Backend, has_run_time_widths, refused
 from anypad.onnx.versions import pad_version
 
 _WRITTEN_AS: dict[Operator, str] = {"slice": "Slice", "repeat": "Expand"}
@@ -19,7 +19,7 @@ def ladder_for(
     computed: frozenset[str],
     merged: Callable[[Site], Verdict],
     facts: Analysis,
-    profile: Profile,
+    backend: Backend,
 ) -> Target:
     """`computed` are the operators that give the widths. `merged` speaks of the next operator."""
     # ONNX Runtime's optimiser drops an Expand to the length 0, once sizes are fixed.
@@ -27,7 +27,7 @@ def ladder_for(
     # An Expand does not load where ONNX infers, wrongly, that its data is empty.
     if facts.opset < 8 or facts[data].disputed:
         lacks.add("repeat")
-    if (operators := profile.operators(site)) is not None:
+    if (operators := backend.operators(site)) is not None:
         lacks |= {name for name, op_type in _WRITTEN_AS.items() if op_type not in operators}
 
     def faults(part: Site) -> Iterator[Verdict]:
@@ -35,14 +35,14 @@ def ladder_for(
             has_run_time_widths(part) or "int" in part.dtype
         ):
             yield refused("this opset pads only floats, by constant widths")
-        yield from profile.faults(part, Spelling(width_operators=computed), facts.opset)
-        yield from profile.precautions(part)
+        yield from backend.faults(part, Spelling(width_operators=computed), facts.opset)
+        yield from backend.precautions(part)
         yield merged(part)
 
     return Target(
         lambda part: worst(faults(part)),
-        symbolic_slices=not profile.static_graph and facts.opset >= 10,
-        sliced_borders=not profile.static_graph,
-        concat=facts.opset >= profile.first_concat,
+        symbolic_slices=not backend.static_graph and facts.opset >= 10,
+        sliced_borders=not backend.static_graph,
+        concat=facts.opset >= backend.first_concat,
         lacks=frozenset(lacks),
     )

@@ -17,7 +17,7 @@ from anypad.onnx.analysis.facts import LARGE_DIVISION
 from anypad.onnx.analysis.walk import Analysis
 from anypad.onnx.ladder import ladder_for
 from anypad.onnx.reader import PadNode
-from anypad.onnx.targets.profile import Profile, refused
+from anypad.onnx.targets.backend import Backend, refused
 from anypad.onnx.windows.reader import WindowNode, window_site
 from anypad.onnx.writing.builder import Fill, OnnxBuilder, element_type, nearest_origins
 from anypad.onnx.writing.draft import COMPLETE_OPSET, Draft, Inexpressible
@@ -61,25 +61,25 @@ class Plan:
         )
 
 
-def plan(pad: PadNode, facts: Analysis, profile: Profile, acceptance: Acceptance) -> Plan:
+def plan(pad: PadNode, facts: Analysis, backend: Backend, acceptance: Acceptance) -> Plan:
     if (site := pad.site) is None:
         unknown = Verdict(Status.UNKNOWN, pad.unread)
         return Plan(pad, unknown, unknown)
-    limits = [acceptance.weigh(profile.limits(site)), *in_its_setting(pad, facts, profile)]
-    if profile.float32_remainders and LARGE_DIVISION in pad.spelling.width_operators:
+    limits = [acceptance.weigh(backend.limits(site)), *in_its_setting(pad, facts, backend)]
+    if backend.float32_remainders and LARGE_DIVISION in pad.spelling.width_operators:
         limits.append(Verdict(Status.UNKNOWN, "divides in float32, and a dividend may pass 2**24"))
-    limit, faults = worst(limits), list(profile.faults(site, pad.spelling, facts.opset))
-    for operator in sorted(profile.faulty_in_widths & pad.spelling.width_operators):
+    limit, faults = worst(limits), list(backend.faults(site, pad.spelling, facts.opset))
+    for operator in sorted(backend.faulty_in_widths & pad.spelling.width_operators):
         faults.append(
             Verdict(Status.CONDITIONAL, f"may get a width wrong that {operator} computes")
         )
-    faults.append(_merged(pad, site, facts, profile))
-    fault, precaution = worst(faults), worst(profile.precautions(site))
+    faults.append(_merged(pad, site, facts, backend))
+    fault, precaution = worst(faults), worst(backend.precautions(site))
     if fault.runs and precaution.runs and site.spec.active:
-        found = _simplify_widths(Plan(pad, limit, limit), pad, site, facts, profile)
+        found = _simplify_widths(Plan(pad, limit, limit), pad, site, facts, backend)
     else:
         before = worst([fault, limit])
-        found = _rewrite(Plan(pad, before, limit), pad, site, facts, profile)
+        found = _rewrite(Plan(pad, before, limit), pad, site, facts, backend)
         if before.runs and not precaution.runs:
             older = replace(precaution, status=Status.RUNS)
             found = (
@@ -90,10 +90,10 @@ def plan(pad: PadNode, facts: Analysis, profile: Profile, acceptance: Acceptance
     return found
 
 
-def in_its_setting(pad: PadNode | WindowNode, facts: Analysis, profile: Profile) -> list[Verdict]:
+def in_its_setting(pad: PadNode | WindowNode, facts: Analysis, backend: Backend) -> list[Verdict]:
     """Whether the target gets as far as this node."""
-    old = refused(f"takes no model before opset {profile.first_opset}")
-    return [*map(profile.runs_body, pad.enclosing), *[old] * (facts.opset < profile.first_opset)]
+    old = refused(f"takes no model before opset {backend.first_opset}")
+    return [*map(backend.runs_body, pad.enclosing), *[old] * (facts.opset < backend.first_opset)]
 
 
 def without_functions(found: Plan, inside_one: bool) -> Plan:
@@ -105,12 +105,12 @@ def without_functions(found: Plan, inside_one: bool) -> Plan:
     return replace(found, before=refused("has no local functions"), fix=fix)
 
 
-def _merged(pad: PadNode, site: Site, facts: Analysis, profile: Profile) -> Verdict:
+def _merged(pad: PadNode, site: Site, facts: Analysis, backend: Backend) -> Verdict:
     verdicts = []
     for node in _readers(pad.node):
         with contextlib.suppress(NotUnderstood):  # That operator's own finding is then unknown.
             verdicts += (
-                [profile.merged(site, window_site(node, facts))] if node in facts.windows else []
+                [backend.merged(site, window_site(node, facts))] if node in facts.windows else []
             )
     return worst(verdicts)
 
@@ -121,29 +121,29 @@ def _readers(node: ir.Node) -> Iterator[ir.Node]:
 
 
 def _builder(
-    draft: Draft, pad: PadNode, site: Site, facts: Analysis, profile: Profile
+    draft: Draft, pad: PadNode, site: Site, facts: Analysis, backend: Backend
 ) -> OnnxBuilder:
     fill = Fill(
         pad.fill, pad.spelling.scalar_fill, pad.site is None or site.dtype != pad.site.dtype
     )
     origins = nearest_origins(pad.node.inputs[0], site.shape, facts.origins)
-    return OnnxBuilder(draft, site, fill, origins, profile)
+    return OnnxBuilder(draft, site, fill, origins, backend)
 
 
-def _rewrite(found: Plan, pad: PadNode, site: Site, facts: Analysis, profile: Profile) -> Plan:
-    carrier = profile.carriers.get(site.dtype) if site.spec.active else None
+def _rewrite(found: Plan, pad: PadNode, site: Site, facts: Analysis, backend: Backend) -> Plan:
+    carrier = backend.carriers.get(site.dtype) if site.spec.active else None
     site = replace(site, dtype=carrier or site.dtype)
-    operators, computed = profile.operators(site), pad.spelling.width_operators
+    operators, computed = backend.operators(site), pad.spelling.width_operators
     data = pad.node.inputs[0]
     assert data is not None
     target = ladder_for(
-        site, data, computed, lambda part: _merged(pad, part, facts, profile), facts, profile
+        site, data, computed, lambda part: _merged(pad, part, facts, backend), facts, backend
     )
     strategy = choose(site, target)
 
     def write() -> tuple[Draft, list[ir.Value]]:
-        draft, x = Draft(facts.opset, profile.first_concat, operators), data
-        builder = _builder(draft, pad, site, facts, profile)
+        draft, x = Draft(facts.opset, backend.first_concat, operators), data
+        builder = _builder(draft, pad, site, facts, backend)
         try:
             x = draft.op("Cast", x, to=element_type(carrier), since=6) if carrier else x
             x = emit(strategy, site, builder, x)
@@ -160,7 +160,7 @@ def _rewrite(found: Plan, pad: PadNode, site: Site, facts: Analysis, profile: Pr
             stuck = replace(found.before, reason=reason)
             return Plan(pad, stuck, stuck)
     after = found.after
-    if (profile.static_graph or computed & profile.faulty_in_widths) and any(
+    if (backend.static_graph or computed & backend.faulty_in_widths) and any(
         fact.opaque for fact in pad.operands
     ):
         doubt = "its widths are computed from a shape in a way that was not understood"
@@ -170,7 +170,7 @@ def _rewrite(found: Plan, pad: PadNode, site: Site, facts: Analysis, profile: Pr
 
 
 def _simplify_widths(
-    found: Plan, pad: PadNode, site: Site, facts: Analysis, profile: Profile
+    found: Plan, pad: PadNode, site: Site, facts: Analysis, backend: Backend
 ) -> Plan:
     """The pad stays as it is, and the nodes that compute its widths get fewer."""
     if pad.spelling.literal_widths or (old := pad.node.inputs[1]) is None:
@@ -178,7 +178,7 @@ def _simplify_widths(
 
     def write() -> tuple[Draft, list[ir.Value]]:
         draft = Draft(facts.opset)
-        return draft, [_builder(draft, pad, site, facts, profile).integers.vector(pad.widths)]
+        return draft, [_builder(draft, pad, site, facts, backend).integers.vector(pad.widths)]
 
     (trial := write()[0]).discard()
     constant = is_known(*pad.widths)

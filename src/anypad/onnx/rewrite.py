@@ -21,8 +21,8 @@ from anypad.onnx.frozen import FROZEN, Signs
 from anypad.onnx.functions import Functions
 from anypad.onnx.plan import Plan, plan, without_functions
 from anypad.onnx.reader import read_pads, within_torchs_limits
-from anypad.onnx.targets import profile_for
-from anypad.onnx.targets.profile import Profile
+from anypad.onnx.targets import backend_for
+from anypad.onnx.targets.backend import Backend
 from anypad.onnx.windows.plan import plan_window
 from anypad.onnx.windows.reader import read_windows
 from anypad.onnx.writing.edit import Editor
@@ -80,9 +80,9 @@ def check_targets(
     accept: Accept = None,
     captured: bool = False,
 ) -> list[Report]:
-    profiles, names = [profile_for(target) for target in targets], parse_accept(accept)
+    backends, names = [backend_for(target) for target in targets], parse_accept(accept)
     reading = _Reading(files.load(model), dims, captured)
-    return [reading.judge(profile, names, fixed=False)[1] for profile in profiles]
+    return [reading.judge(backend, names, fixed=False)[1] for backend in backends]
 
 
 def frozen_pads(model: files.Loaded, dims: Dims | None) -> list[tuple[str, Verdict]]:
@@ -106,21 +106,21 @@ def mend(
     loaded: files.Loaded, target: str, dims: Dims | None, accept: Accept, captured: bool
 ) -> Fixed:
     """`captured` is for a model straight from `convert`, whose widths are within torch's limits."""
-    profile, names = profile_for(target), parse_accept(accept)
+    backend, names = backend_for(target), parse_accept(accept)
     reading = _Reading(loaded, dims, captured)
-    plans, report = reading.judge(profile, names, fixed=True)
+    plans, report = reading.judge(backend, names, fixed=True)
     if not any(each.fix for each in plans):
         (copy := onnx.ModelProto()).CopyFrom(loaded.proto)
         return Fixed(report, replace(loaded, proto=copy))
     for _ in range(_MOST_ROUNDS):
-        loaded = _commit(loaded, reading.model, plans, profile)
+        loaded = _commit(loaded, reading.model, plans, backend)
         # A rewrite can hide a length from the proof that a later pad runs. Settle that now, so
         # that the result passes `check` and a second `fix` changes nothing.
         rewritten = any(each.fix and not each.widths_only for each in plans)
         if not rewritten or not any(map(has_padding, reading.model.graph.all_nodes())):
             break
         reading = _Reading(loaded, dims, captured)
-        plans = reading.plans(profile, Acceptance(names))
+        plans = reading.plans(backend, Acceptance(names))
         if not any(each.fix for each in plans):
             break
     return Fixed(report, loaded)
@@ -161,34 +161,34 @@ class _Reading:
         signs = Signs(self._facts, self.model)
         return [list(signs.of(*pair)) for pair in zip(self.pads, free, strict=True)]
 
-    def plans(self, profile: Profile, acceptance: Acceptance) -> list[Plan]:
+    def plans(self, backend: Backend, acceptance: Acceptance) -> list[Plan]:
         """The pads first, and then the window operators."""
-        plans = [plan(pad, self._facts, profile, acceptance) for pad in self.pads]
-        plans += [plan_window(each, self._facts, profile, acceptance) for each in self._windows]
-        if self._calls_a_function and not profile.runs_functions:
+        plans = [plan(pad, self._facts, backend, acceptance) for pad in self.pads]
+        plans += [plan_window(each, self._facts, backend, acceptance) for each in self._windows]
+        if self._calls_a_function and not backend.runs_functions:
             return [without_functions(each, each.pad.node not in self._own) for each in plans]
         return plans
 
     def judge(
-        self, profile: Profile, accept: tuple[str, ...], fixed: bool
+        self, backend: Backend, accept: tuple[str, ...], fixed: bool
     ) -> tuple[list[Plan], Report]:
         acceptance = Acceptance(accept)
-        plans = self.plans(profile, acceptance)
+        plans = self.plans(backend, acceptance)
         for i, doubts in enumerate(self.doubts):
             standing = [doubt for doubt in map(acceptance.weigh, doubts) if not doubt.runs]
             plans[i] = replace(plans[i], doubts=standing)
         return plans, Report(
-            target=profile.name,
-            basis=profile.basis,
+            target=backend.name,
+            basis=backend.basis,
             findings=tuple(each.finding(fixed) for each in plans),
-            notes=(*self._assumptions(profile, plans), *profile.notes, *acceptance.notes),
+            notes=(*self._assumptions(backend, plans), *backend.notes, *acceptance.notes),
             accepted=acceptance.met,
         )
 
-    def _assumptions(self, profile: Profile, plans: list[Plan]) -> Iterator[str]:
+    def _assumptions(self, backend: Backend, plans: list[Plan]) -> Iterator[str]:
         for name, sizes in self._ranges.items():
             yield f"Holds for {name!r} {sizes}."
-            if profile.fixed_sizes and sizes.low == sizes.high:
+            if backend.fixed_sizes and sizes.low == sizes.high:
                 yield _PINNED.format(name)
         if plans and self._facts.assumes_full_inputs:
             yield _FULL_INPUTS
@@ -196,12 +196,12 @@ class _Reading:
         if plans and self._facts.exact_below < math.inf:
             yield _NARROW_WIDTHS.format(self._facts.exact_below)
         computed = [fact.from_shapes for fact in operands] + [p.computes_widths for p in plans]
-        if profile.float32_remainders and any(computed):
+        if backend.float32_remainders and any(computed):
             yield _FLOAT_REMAINDERS
 
 
 def _commit(
-    loaded: files.Loaded, model: ir.Model, plans: list[Plan], profile: Profile
+    loaded: files.Loaded, model: ir.Model, plans: list[Plan], backend: Backend
 ) -> files.Loaded:
     editor = Editor(model)
     for each in plans:
@@ -209,7 +209,7 @@ def _commit(
             edit = editor.replace_widths if each.widths_only else editor.replace_node
             edit(each.pad.node, *each.write())
     editor.finish()
-    if not profile.runs_functions:
+    if not backend.runs_functions:
         Functions(model).inline(everything=True)
     proto = sparse.to_proto(model)
     # onnx-ir does not carry this.

@@ -23,8 +23,8 @@ from anypad.onnx import files
 from anypad.onnx.acceptance import noted, parse_accept
 from anypad.onnx.reader import source_of
 from anypad.onnx.rewrite import FROZEN, check_targets, mend
-from anypad.onnx.targets import profile_for
-from anypad.onnx.targets.profile import NARROW_64
+from anypad.onnx.targets import backend_for
+from anypad.onnx.targets.backend import NARROW_64
 from anypad.onnx.verification import graphs, runtimes
 from anypad.onnx.verification.compare import tolerance
 from anypad.onnx.verification.culprit import first_failing_node
@@ -66,7 +66,7 @@ def build(source: Source, options: dict[str, Any]) -> Built:
 
 def load(source: Source, path: Path) -> Built:
     return _OnnxFile(
-        source, source.report(profile_for(source.profile.name).basis), files.load(path)
+        source, source.report(backend_for(source.profile.name).basis), files.load(path)
     )
 
 
@@ -160,7 +160,7 @@ class _OnnxFile(Built):
     @property
     def share(self) -> float:
         share = tolerance(self.loaded.proto)
-        if profile_for(self.report.target).half_precision:
+        if backend_for(self.report.target).half_precision:
             return max(share and HALF, share, FLOAT)
         return share
 
@@ -172,7 +172,7 @@ class _OnnxFile(Built):
         if isinstance(version, Failure):
             return version
         stand_in = f", for the values only: {target} itself was not run"
-        return f"{runtime_for(target)} {version}" + stand_in * (not profile_for(target).runtime)
+        return f"{runtime_for(target)} {version}" + stand_in * (not backend_for(target).runtime)
 
     def run(self, worker: Worker, calls: Sequence[Call]) -> Iterator[list[Any] | Failure]:
         return self._run(worker, self.loaded, calls)

@@ -65,8 +65,7 @@ def export(
     from anypad.export.capture import capture
 
     captured = capture(module, args, kwargs, dynamic_shapes, options)
-    for doubt in captured.guards.doubts():
-        warnings.warn(": ".join(filter(None, (doubt.source, doubt.words))), PadWarning, 2)
+    captured.guards.announce(stacklevel=2)
     return captured.program
 
 

@@ -23,7 +23,7 @@ from anypad.onnx.analysis.ranges import Range
 from anypad.onnx.analysis.walk import Analysis
 from anypad.onnx.functions import Functions
 from anypad.onnx.reader import PadNode, read_pads, spec_of
-from anypad.onnx.targets.tvm import PROFILE
+from anypad.onnx.targets.tvm import BACKEND
 from anypad.onnx.windows.plan import plan_window
 from anypad.onnx.windows.reader import read_windows
 from anypad.onnx.writing.draft import Draft
@@ -33,7 +33,7 @@ from anypad.tvm.pads import PadWriter
 from anypad.tvm.sizes import read, shaped
 
 # Any Pad runs here. The window operators still go through TVM's own converters.
-_IMPORTER = replace(PROFILE, faults=lambda site, spelling, opset: ())
+_IMPORTER = replace(BACKEND, faults=lambda site, spelling, opset: ())
 
 
 class PaddedModel:

@@ -2,22 +2,22 @@
 
 from anypad.core.errors import PadError
 from anypad.onnx.targets import documented, onnxruntime, openvino, qnn, tvm
-from anypad.onnx.targets.profile import Profile
+from anypad.onnx.targets.backend import Backend
 from anypad.targets import profile_named
 
-TARGETS: dict[str, Profile] = {
-    profile.name: profile
-    for profile in (
-        onnxruntime.PROFILE,
-        openvino.PROFILE,
-        tvm.PROFILE,
-        *documented.PROFILES,
-        qnn.PROFILE,
+TARGETS: dict[str, Backend] = {
+    backend.name: backend
+    for backend in (
+        onnxruntime.BACKEND,
+        openvino.BACKEND,
+        tvm.BACKEND,
+        *documented.BACKENDS,
+        qnn.BACKEND,
     )
 }
 
 
-def profile_for(name: str) -> Profile:
+def backend_for(name: str) -> Backend:
     if not profile_named(name).reads_onnx:
         provider = "; for an ONNX model on Core ML, use ort-coreml" * (name == "coreml")
         raise PadError(

@@ -10,8 +10,8 @@ from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict
 from anypad.onnx.analysis.windows import QUANTIZED
 from anypad.onnx.reader import Spelling
-from anypad.onnx.targets import onnxruntime, profile
-from anypad.onnx.targets.profile import FALLS_BACK, Profile, refused
+from anypad.onnx.targets import backend, onnxruntime
+from anypad.onnx.targets.backend import FALLS_BACK, Backend, refused
 from anypad.onnx.windows.reader import WindowSite
 from anypad.onnx.windows.readings import open_points
 
@@ -24,7 +24,7 @@ def _tensorrt(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
         yield refused("takes only `axes` that are an initializer")
     if site.dtype == "uint8":
         yield refused("has no Pad for uint8")
-    yield from profile.negative_widths(site, "is rejected")
+    yield from backend.negative_widths(site, "is rejected")
     yield from _as_undocumented(onnxruntime.faults(site, spelling, opset))
 
 
@@ -33,13 +33,13 @@ def _tensorrt_types(site: Site) -> Verdict:
 
 
 def _coreml(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
-    if (mode := profile.mode_of(site)) not in ("constant", "reflect"):
+    if (mode := backend.mode_of(site)) not in ("constant", "reflect"):
         yield refused(f"{FALLS_BACK}: no {mode} mode")
     if opset < 11:
         yield refused(f"{FALLS_BACK}: no Pad before opset 11")
-    yield from profile.run_time_operands(site, spelling)
-    yield from profile.negative_widths(site, FALLS_BACK)
-    yield from profile.wide_reflects(site, Status.REFUSED, FALLS_BACK)
+    yield from backend.run_time_operands(site, spelling)
+    yield from backend.negative_widths(site, FALLS_BACK)
+    yield from backend.wide_reflects(site, Status.REFUSED, FALLS_BACK)
     yield from onnxruntime.faults(site, spelling, opset)
     if any(pad.mode == "reflect" and pad.axis < len(site.shape) - 2 for pad in site.spec.active):
         yield refused(f"{FALLS_BACK}: reflect works on the last two axes only")
@@ -47,7 +47,7 @@ def _coreml(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
         yield refused(f"{FALLS_BACK}: reflect needs fixed sizes")
     if site.dtype not in ("float32", "float16", ""):
         yield refused(f"{FALLS_BACK}: no Pad for {site.dtype}")
-    yield from profile.empty_axes(site, Status.REFUSED, FALLS_BACK)
+    yield from backend.empty_axes(site, Status.REFUSED, FALLS_BACK)
 
 
 def _coreml_operators(site: Site) -> frozenset[str]:
@@ -103,8 +103,8 @@ def _documented_types(site: Site, *types: str) -> Verdict:
     return Verdict(Status.UNKNOWN, f"{site.dtype or 'untyped'} data is not documented")
 
 
-PROFILES = (
-    Profile(
+BACKENDS = (
+    Backend(
         "tensorrt",
         "from documentation, not run: TensorRT 10",
         None,
@@ -113,16 +113,16 @@ PROFILES = (
         _tensorrt_windows,
         folds_shapes=True,
         carriers={"uint8": "float32"},  # It casts uint8 to and from floats only.
-        first_concat=onnxruntime.PROFILE.first_concat,
+        first_concat=onnxruntime.BACKEND.first_concat,
     ),
-    Profile(
+    Backend(
         "ort-coreml",
         "from documentation, not run: ONNX Runtime's Core ML provider (ML Program)",
         None,
         _coreml,
         _coreml_limits,
         _coreml_windows,
-        first_concat=onnxruntime.PROFILE.first_concat,
+        first_concat=onnxruntime.BACKEND.first_concat,
         operators=_coreml_operators,
         fixed_sizes=True,
     ),

@@ -9,8 +9,8 @@ from anypad.lowering.report import Status
 from anypad.lowering.target import Site, Verdict, need
 from anypad.onnx.analysis.windows import Slide
 from anypad.onnx.reader import Spelling
-from anypad.onnx.targets import profile
-from anypad.onnx.targets.profile import COMMON_TYPES, Profile, refused, unless
+from anypad.onnx.targets import backend
+from anypad.onnx.targets.backend import COMMON_TYPES, Backend, refused, unless
 from anypad.onnx.windows.reader import WindowSite
 
 _SPARSE = "where SAME has a stride past the window"
@@ -25,14 +25,14 @@ def faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
         yield refused(f"has no Pad for {site.dtype}")
     if spelling.axes == "int32":
         yield refused("takes no int32 `axes`")
-    yield from profile.wide_reflects(site, Status.REFUSED, "stops with an error")
-    mode = profile.mode_of(site)
+    yield from backend.wide_reflects(site, Status.REFUSED, "stops with an error")
+    mode = backend.mode_of(site)
     if mode == "wrap":
-        yield from profile.empty_axes(site, Status.REFUSED, "stops with an error")
+        yield from backend.empty_axes(site, Status.REFUSED, "stops with an error")
         yield from _wide_wraps(site) if _wraps_wrongly() else ()
     for pad in site.spec.active if mode != "constant" else ():
         cause = f"nothing is left of axis {pad.axis}"
-        kept = profile.kept_length(site, pad)
+        kept = backend.kept_length(site, pad)
         yield need(site, 1, kept, Status.REFUSED, "stops with an error", cause)
 
 
@@ -40,7 +40,7 @@ def _wide_wraps(site: Site) -> Iterator[Verdict]:
     for pad in site.spec.active:
         if pad.mode == "wrap":
             kept, cause = (
-                profile.kept_length(site, pad),
+                backend.kept_length(site, pad),
                 f"a width on axis {pad.axis} passes the length",
             )
             for width in (pad.before, pad.after):
@@ -59,14 +59,14 @@ def _wraps_wrongly() -> bool:
 
 
 def limits(site: Site) -> Verdict:
-    return profile.measured_types(site, {*COMMON_TYPES, "string"}, ("complex64", "complex128"))
+    return backend.measured_types(site, {*COMMON_TYPES, "string"}, ("complex64", "complex128"))
 
 
 def window_faults(site: WindowSite) -> Iterator[Verdict]:
     if site.dtype == "float64" and (site.op != "MaxPool" or site.opset < 8):
         yield refused(f"has no {site.op} for float64")
     if site.is_pool:
-        yield profile.up_to_three_axes(site)
+        yield backend.up_to_three_axes(site)
     for _, slide, length in site.axes:
         if site.transposed:
             yield from _transposed_faults(site, slide, length)
@@ -88,7 +88,7 @@ def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdi
     elif slide.is_same and _takes_the_fast_pool(site):
         yield unless(site, 0, slide.shortfall(length), Status.REFUSED, f"stops {_SPARSE}")
     elif not site.sizes.proves(0, slide.late_start(length)):
-        yield profile.rounds_up_under_valid(site, slide, length)
+        yield backend.rounds_up_under_valid(site, slide, length)
 
 
 def _takes_the_fast_pool(site: WindowSite) -> bool:
@@ -107,7 +107,7 @@ def _transposed_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator
         yield unless(site, 0, slide.excess(length), Status.WRONG, fault)
 
 
-PROFILE = Profile(
+BACKEND = Backend(
     "onnxruntime",
     "measured on ONNX Runtime 1.32 (CPU)",
     "onnxruntime",

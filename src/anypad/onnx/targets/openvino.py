@@ -10,31 +10,31 @@ from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict, need
 from anypad.onnx.analysis.windows import Slide
 from anypad.onnx.reader import Spelling
-from anypad.onnx.targets import profile
-from anypad.onnx.targets.profile import COMMON_TYPES, NARROW_64, Profile, refused, unless
+from anypad.onnx.targets import backend
+from anypad.onnx.targets.backend import COMMON_TYPES, NARROW_64, Backend, refused, unless
 from anypad.onnx.windows.reader import WindowSite
 
 _INT32 = np.iinfo(np.int32)
 
 
 def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
-    mode, fixed_widths = profile.mode_of(site), not profile.has_run_time_widths(site)
+    mode, fixed_widths = backend.mode_of(site), not backend.has_run_time_widths(site)
     if mode == "wrap":
         yield refused("has no wrap mode")
     if mode == "reflect":
-        yield from profile.empty_axes(site, Status.REFUSED, "stops with an error")
-    if profile.has_run_time_fill(site):
+        yield from backend.empty_axes(site, Status.REFUSED, "stops with an error")
+    if backend.has_run_time_fill(site):
         if fixed_widths and is_known(*site.shape):
             yield Verdict(Status.WRONG, "takes a run-time fill for 0")
         else:
             yield Verdict(Status.CONDITIONAL, "takes a run-time fill for 0 if shapes are static")
-    elif mode == "constant" and "int" in site.dtype and profile.rounds_in_float32(site.fills):
+    elif mode == "constant" and "int" in site.dtype and backend.rounds_in_float32(site.fills):
         yield Verdict(Status.WRONG, "rounds an integer fill to float32")
     if opset < 11 and any(isinstance(x, float | np.floating) and np.isinf(x) for x in site.fills):
         yield refused("takes no infinite fill before opset 11")
     crops = any(not site.sizes.proves(0, w) for p in site.spec.active for w in (p.before, p.after))
     status = Status.WRONG if crops or not fixed_widths else Status.REFUSED
-    yield from profile.wide_reflects(site, status, "fails, or gives wrong numbers")
+    yield from backend.wide_reflects(site, status, "fails, or gives wrong numbers")
     for pad in site.spec.active:
         # It works out bounds for a length ahead of the run, and gets them wrong under a crop.
         if spelling.width_operators:
@@ -46,11 +46,11 @@ def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
                     else need(site, 0, width, Status.REFUSED, "fails", cause)
                 )
         cause = f"the crop passes the end of axis {pad.axis}"
-        yield need(site, 0, profile.kept_length(site, pad), Status.REFUSED, "may crash", cause)
+        yield need(site, 0, backend.kept_length(site, pad), Status.REFUSED, "may crash", cause)
 
 
 def _limits(site: Site) -> Verdict:
-    if any(map(is_zero, site.shape)) and profile.has_run_time_widths(site):
+    if any(map(is_zero, site.shape)) and backend.has_run_time_widths(site):
         return Verdict(Status.UNKNOWN, "may lose the shape of empty data under run-time widths")
     if site.dtype == "float64":
         return Verdict(Status.WRONG, "rounds float64 data to float32, in every operator", NARROW_64)
@@ -66,11 +66,11 @@ def _limits(site: Site) -> Verdict:
             f"narrows {site.dtype} data: wrong if a value passes int32",
             NARROW_64,
         )
-    return profile.measured_types(site, COMMON_TYPES, ("complex64", "complex128", "string"))
+    return backend.measured_types(site, COMMON_TYPES, ("complex64", "complex128", "string"))
 
 
 def _window_faults(site: WindowSite) -> Iterator[Verdict]:
-    yield profile.up_to_three_axes(site)
+    yield backend.up_to_three_axes(site)
     if site.indices and "int" in site.dtype:
         yield Verdict(
             Status.CONDITIONAL, "gives a wrong index if a window holds only the lowest value"
@@ -85,10 +85,10 @@ def _window_faults(site: WindowSite) -> Iterator[Verdict]:
 
 
 def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
-    yield profile.rounds_up_under_valid(site, slide, length)
-    yield profile.scales_a_short_window(site, slide, length)
+    yield backend.rounds_up_under_valid(site, slide, length)
+    yield backend.scales_a_short_window(site, slide, length)
     if slide.is_same and site.indices and not is_zero(slide.stated(length)[0]):
-        yield profile.unless_fixed(site, Status.WRONG, "leaves SAME out of a pool with indices")
+        yield backend.unless_fixed(site, Status.WRONG, "leaves SAME out of a pool with indices")
     if slide.is_same and slide.ceil_mode and site.op == "MaxPool":
         yield unless(site, 0, slide.shortfall(length), Status.WRONG, "rounds up under SAME")
     if not slide.rounds_up:
@@ -105,7 +105,7 @@ def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdi
 
 def _transposed_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
     if slide.output_length is not None:
-        yield profile.unless_fixed(site, Status.WRONG, "does not crop to `output_shape` evenly")
+        yield backend.unless_fixed(site, Status.WRONG, "does not crop to `output_shape` evenly")
         if site.groups > 1:
             fault = "crops only the end of a grouped result to `output_shape`"
             yield unless(site, slide.crop(length)[0], 0, Status.WRONG, fault)
@@ -113,7 +113,7 @@ def _transposed_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator
         excess = slide.excess(length)
         yield unless(site, 0, excess, Status.WRONG, "gives too short a result under SAME")
         if not is_zero(excess):
-            yield profile.unless_fixed(site, Status.WRONG, "does not crop under SAME")
+            yield backend.unless_fixed(site, Status.WRONG, "does not crop under SAME")
 
 
 def _runs_body(node: ir.Node) -> Verdict:
@@ -125,7 +125,7 @@ def _runs_body(node: ir.Node) -> Verdict:
     return RUNS
 
 
-PROFILE = Profile(
+BACKEND = Backend(
     "openvino",
     "measured on OpenVINO 2026.5 (CPU)",
     "openvino",

@@ -9,8 +9,8 @@ from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict
 from anypad.onnx.analysis.windows import Slide
 from anypad.onnx.reader import Spelling
-from anypad.onnx.targets import profile
-from anypad.onnx.targets.profile import FALLS_BACK, NARROW_16, NARROW_64, Profile, refused
+from anypad.onnx.targets import backend
+from anypad.onnx.targets.backend import FALLS_BACK, NARROW_16, NARROW_64, Backend, refused
 from anypad.onnx.windows.reader import WindowSite
 
 _FLOATS = ("float32", "float16")
@@ -18,8 +18,8 @@ _OPERATORS = frozenset({"Concat", "Div", "Expand", "Gather", "Identity", "Pad", 
 
 
 def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
-    mode = profile.mode_of(site)
-    yield from profile.run_time_operands(site, spelling)
+    mode = backend.mode_of(site)
+    yield from backend.run_time_operands(site, spelling)
     if site.dtype not in _FLOATS:
         yield refused(f"{FALLS_BACK}: no Pad for {site.dtype}")
     if spelling.axes:
@@ -33,8 +33,8 @@ def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
     ):
         yield Verdict(Status.WRONG, "gives other numbers for an edge border")
     if mode == "reflect":
-        yield from profile.negative_widths(site, FALLS_BACK)
-        yield from profile.wide_reflects(site, Status.REFUSED, FALLS_BACK)
+        yield from backend.negative_widths(site, FALLS_BACK)
+        yield from backend.wide_reflects(site, Status.REFUSED, FALLS_BACK)
 
 
 def _merged(pad: Site, window: WindowSite) -> Verdict:
@@ -61,11 +61,11 @@ def _limits(site: Site) -> Verdict:
         return refused(f"{FALLS_BACK}: the rank is over 5")
     if site.dtype and site.dtype not in (*_FLOATS, "int32", "int64", "bool"):
         return refused(f"{FALLS_BACK}: it does not move {site.dtype} data")
-    if profile.has_run_time_widths(site) and is_known(*site.shape):
+    if backend.has_run_time_widths(site) and is_known(*site.shape):
         return refused(f"{FALLS_BACK}: the result's shape is not fixed")
     if not is_known(*site.shape):
         return Verdict(Status.CONDITIONAL, f"{FALLS_BACK} unless every size is fixed")
-    if "int" in site.dtype and profile.rounds_in_float32(site.fills):
+    if "int" in site.dtype and backend.rounds_in_float32(site.fills):
         return Verdict(Status.WRONG, "rounds an integer fill to float32")
     if site.dtype == "int64":
         return Verdict(Status.CONDITIONAL, "narrows int64 data: wrong past int32", NARROW_64)
@@ -74,7 +74,7 @@ def _limits(site: Site) -> Verdict:
         abs(x) <= float(np.finfo(np.float16).max) for x in fills
     ):
         return Verdict(Status.WRONG, "computes in 16 bits, where the fill is lost", NARROW_16)
-    return RUNS if site.dtype else profile.measured_types(site, ())
+    return RUNS if site.dtype else backend.measured_types(site, ())
 
 
 def _window_faults(site: WindowSite) -> Iterator[Verdict]:
@@ -116,7 +116,7 @@ def _is_plain(site: WindowSite, slide: Slide, length: Size) -> bool:
     return fits and all(proves(width, slide.kernel // 2) for width in widths)
 
 
-PROFILE = Profile(
+BACKEND = Backend(
     "ort-qnn",
     "measured on ONNX Runtime's QNN provider 2.7 (HTP simulator, SoC model 60)",
     "onnxruntime_qnn",

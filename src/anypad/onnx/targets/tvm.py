@@ -10,14 +10,14 @@ from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict
 from anypad.onnx.analysis.windows import QUANTIZED, Slide
 from anypad.onnx.reader import Spelling
-from anypad.onnx.targets import profile
-from anypad.onnx.targets.profile import COMMON_TYPES, Profile, refused, unless
+from anypad.onnx.targets import backend
+from anypad.onnx.targets.backend import COMMON_TYPES, Backend, refused, unless
 from anypad.onnx.versions import FIRST_WRAP
 from anypad.onnx.windows.reader import WindowSite
 
 
 def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
-    mode = profile.mode_of(site)
+    mode = backend.mode_of(site)
     if opset < 2:
         yield refused("has no Pad at opset 1")
     if mode == "wrap" and opset < FIRST_WRAP:
@@ -30,13 +30,13 @@ def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
         yield refused("takes only a fill that is a literal")
     if spelling.overridable:
         yield Verdict(Status.CONDITIONAL, "keeps the default, if an operand's input is given")
-    elif profile.has_run_time_widths(site):
+    elif backend.has_run_time_widths(site):
         yield refused("takes only widths that are a literal")
-    elif profile.has_run_time_fill(site):
+    elif backend.has_run_time_fill(site):
         yield refused("takes only a fill that is a literal")
-    if profile.has_run_time_widths(site):
+    if backend.has_run_time_widths(site):
         return
-    yield from profile.wide_reflects(site, Status.WRONG, "reads the wrong elements or memory")
+    yield from backend.wide_reflects(site, Status.WRONG, "reads the wrong elements or memory")
     for pad in site.spec.active:
         if mode == "wrap" and pad.before * pad.after < 0:
             yield Verdict(Status.WRONG, f"wraps axis {pad.axis} before it crops it")
@@ -46,7 +46,7 @@ def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
 
 def _trips_the_reshape_search(site: Site) -> bool:
     """TVM asks of every kernel whether it is a reshape, and these index patterns stop it."""
-    mode, shape = profile.mode_of(site), site.spec.output_shape(site.shape, site.sizes)
+    mode, shape = backend.mode_of(site), site.spec.output_shape(site.shape, site.sizes)
     # A reflect gets by if every padded axis is dynamic and has a border.
     plain = any(
         is_known(shape[pad.axis]) or max(pad.before, pad.after) <= 0 for pad in site.spec.active
@@ -57,7 +57,7 @@ def _trips_the_reshape_search(site: Site) -> bool:
 
 
 def _limits(site: Site) -> Verdict:
-    return profile.measured_types(site, COMMON_TYPES, ("complex64", "complex128", "string"))
+    return backend.measured_types(site, COMMON_TYPES, ("complex64", "complex128", "string"))
 
 
 def _window_faults(site: WindowSite) -> Iterator[Verdict]:
@@ -65,18 +65,18 @@ def _window_faults(site: WindowSite) -> Iterator[Verdict]:
         yield refused(f"has no {site.op}")
     if site.indices:
         yield refused("gives no indices")
-    yield profile.up_to_three_axes(site)
+    yield backend.up_to_three_axes(site)
     for _, slide, length in site.axes:
         if site.transposed:
             yield from _transposed_faults(site, slide, length)
         elif slide.is_same:
-            yield profile.unless_fixed(site, Status.REFUSED, "takes no SAME")
+            yield backend.unless_fixed(site, Status.REFUSED, "takes no SAME")
         if site.is_pool:
             yield from _pool_faults(site, slide, length)
 
 
 def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
-    yield profile.rounds_up_under_valid(site, slide, length)
+    yield backend.rounds_up_under_valid(site, slide, length)
     if slide.is_same and site.op == "MaxPool":
         if slide.auto_pad == "SAME_LOWER":
             fault = "rounds the length down under SAME_LOWER"
@@ -85,7 +85,7 @@ def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdi
         yield unless(site, 0, slide.shortfall(length), Status.WRONG, fault)
     elif slide.is_same and slide.reach > slide.kernel:
         yield Verdict(Status.WRONG, "leaves the dilation out of SAME")
-    yield profile.scales_a_short_window(site, slide, length)
+    yield backend.scales_a_short_window(site, slide, length)
 
 
 def _transposed_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
@@ -103,7 +103,7 @@ def _runs_body(node: ir.Node) -> Verdict:
     return RUNS if node.op_type == "If" else refused(f"has no {node.op_type} to run it in")
 
 
-PROFILE = Profile(
+BACKEND = Backend(
     "tvm",
     "measured on TVM 0.27 (llvm)",
     "tvm",

@@ -6,21 +6,20 @@ import onnx
 
 from anypad.onnx import files, protos
 from anypad.onnx.verification import graphs
-from anypad.verify.compare import EXACT, FLOAT, HALF, QUANTIZED, difference
+from anypad.verify.compare import difference, share_for
 
 _HALF_TYPES = {onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16}
 
 
 def tolerance(model: onnx.ModelProto) -> float:
-    if graphs.only_moves(model.graph):
-        return EXACT
     nodes = [node for _, node in graphs.walk(model.graph)]
-    if any("QuantizeLinear" in node.op_type or "QLinear" in node.op_type for node in nodes):
-        return QUANTIZED
+    quantized = any("QuantizeLinear" in n.op_type or "QLinear" in n.op_type for n in nodes)
     types = {value.type.tensor_type.elem_type for value in model.graph.input}
     types |= {tensor.data_type for tensor in protos.tensors(model)}
     types |= {graphs.attributes(node).get("to") for node in nodes if node.op_type == "Cast"}
-    return HALF if types & _HALF_TYPES else FLOAT
+    moves_only = graphs.only_moves(model.graph)
+    # What is in 16 bits already is moved without rounding.
+    return share_for(moves_only, bool(types & _HALF_TYPES) and not moves_only, quantized)
 
 
 def outputs_difference(model: files.Loaded, got: list[Any], want: list[Any], share: float) -> str:

@@ -18,8 +18,8 @@ from anypad.onnx import files, sparse
 from anypad.onnx.acceptance import FAILING_SIZES, Accept, Acceptance, parse_accept
 from anypad.onnx.analysis.ranges import Dims
 from anypad.onnx.rewrite import frozen_pads
-from anypad.onnx.targets import profile_for
-from anypad.onnx.targets.profile import NARROW_64
+from anypad.onnx.targets import backend_for
+from anypad.onnx.targets.backend import NARROW_64
 from anypad.onnx.verification import graphs, runtimes, words
 from anypad.onnx.verification.compare import outputs_difference, tolerance
 from anypad.onnx.verification.culprit import first_failing_node, named_operator
@@ -71,7 +71,7 @@ def verify(
 
 def runtime_for(target: str) -> str:
     """The runtime that stands for a target."""
-    return profile_for(target).runtime or "onnxruntime"
+    return backend_for(target).runtime or "onnxruntime"
 
 
 def missing_runtime(target: str) -> str:
@@ -91,7 +91,7 @@ class Verification:
         self, original: files.Loaded, fixed: files.Loaded, target: str, worker: Worker
     ) -> None:
         self._target, self._runtime, self._worker = target, runtime_for(target), worker
-        self._profile, self._acceptance = profile_for(target), Acceptance(())
+        self._backend, self._acceptance = backend_for(target), Acceptance(())
         self._original = graphs.without_chance(graphs.inlined(sparse.densified(original)))
         self._fixed = graphs.without_chance(fixed)
         self._pads = graphs.padded(self._original.proto.graph)
@@ -132,16 +132,16 @@ class Verification:
             whole = _unverified(f"{self._runtime} does not start: {version.message}")
             return self._report("nothing was run", dict.fromkeys(self._pads, whole), whole)
         basis = f"a run on {self._runtime} {version}"
-        if self._profile.runtime is None:
+        if self._backend.runtime is None:
             basis += f", for the values only: {self._target} itself was not run"
         return self._report(basis, *self._verdicts(), words.compared(self._trials))
 
     def _suit_the_target(self, dims: Dims | None) -> None:
         ranges = read_ranges(self._original.proto, dims)
-        if self._profile.fixed_sizes:
+        if self._backend.fixed_sizes:
             sizes = {name: low for name, (low, high, _) in ranges.items() if low == high}
             self._fixed = graphs.pinned(self._fixed, sizes)
-        if self._profile.half_precision:
+        if self._backend.half_precision:
             self._share, self._share_alone = max(self._share and HALF, self._share, FLOAT), FLOAT
         elif NARROW_64 in self._acceptance.names:
             self._acceptance.weigh(Verdict(Status.UNKNOWN, name=NARROW_64))
@@ -266,7 +266,7 @@ class Verification:
         for number, piece in enumerate(pieces, 1):
             self._begin(f"each pad alone on {self._runtime}: pad {number} of {len(pieces)}")
             computes = self._pads[piece.place].op_type != "Pad"
-            least = HALF if computes and self._profile.half_precision else self._share_alone
+            least = HALF if computes and self._backend.half_precision else self._share_alone
             verdict = self._run(piece.model, piece.cases, max(piece.share * computes, least))
             alone |= dict.fromkeys((piece.place, *piece.alike), verdict)
         how = f"within {self._share_alone:g}" if self._share_alone else "exactly"

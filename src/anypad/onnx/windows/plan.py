@@ -10,7 +10,7 @@ from anypad.onnx.acceptance import Acceptance
 from anypad.onnx.analysis.walk import Analysis
 from anypad.onnx.analysis.windows import QUANTIZED
 from anypad.onnx.plan import Plan, in_its_setting
-from anypad.onnx.targets.profile import Profile
+from anypad.onnx.targets.backend import Backend
 from anypad.onnx.windows.forms import forms
 from anypad.onnx.windows.reader import WindowNode
 from anypad.onnx.windows.readings import open_points
@@ -19,7 +19,7 @@ from anypad.onnx.writing.draft import Inexpressible
 
 
 def plan_window(
-    window: WindowNode, facts: Analysis, profile: Profile, acceptance: Acceptance
+    window: WindowNode, facts: Analysis, backend: Backend, acceptance: Acceptance
 ) -> Plan:
     if (site := window.site) is None:
         unknown = Verdict(Status.UNKNOWN, window.unread)
@@ -28,22 +28,22 @@ def plan_window(
     # Whether there is a quantized convolution is a matter for the target's window faults.
     dtype = site.dtype if site.dtype and site.op not in QUANTIZED else "float32"
     data = Site(PadSpec(()), site.shape, dtype, sizes=site.sizes)
-    limit = worst([acceptance.weigh(profile.limits(data)), *in_its_setting(window, facts, profile)])
-    fault = worst(profile.window_faults(site))
+    limit = worst([acceptance.weigh(backend.limits(data)), *in_its_setting(window, facts, backend)])
+    fault = worst(backend.window_faults(site))
     found = Plan(window, worst([fault, limit]), limit, remark=open_points(site))
     if fault.runs:
         return found
     obstacle = RUNS
     for form in forms(site):
-        if not (obstacle := worst(profile.window_faults(form.site))).runs:
+        if not (obstacle := worst(backend.window_faults(form.site))).runs:
             continue
-        writer = FormWriter(window, form, facts, profile)
+        writer = FormWriter(window, form, facts, backend)
         try:
             writer.write()[0].discard()
         except Inexpressible as error:
             obstacle = Verdict(fault.status, str(error))
             continue
-        after = worst([limit, *(acceptance.weigh(profile.limits(pad)) for pad in writer.pads)])
+        after = worst([limit, *(acceptance.weigh(backend.limits(pad)) for pad in writer.pads)])
         pads = [pad for each in writer.pads for pad in each.spec.axes]
         computes = not all(is_known(pad.before, pad.after) for pad in pads)
         return replace(

@@ -16,7 +16,7 @@ from anypad.lowering.target import RUNS, Site, Verdict
 from anypad.onnx.analysis.walk import Analysis
 from anypad.onnx.ladder import ladder_for
 from anypad.onnx.reader import OWN_PAD
-from anypad.onnx.targets.profile import Profile
+from anypad.onnx.targets.backend import Backend
 from anypad.onnx.windows.forms import Form
 from anypad.onnx.windows.reader import WindowNode, WindowSite, fill_of
 from anypad.onnx.writing.builder import Fill, OnnxBuilder, nearest_origins
@@ -52,11 +52,11 @@ def _with_named_widths(form: Form, old: WindowSite) -> tuple[Form, dict[Symbolic
 
 
 class FormWriter:
-    def __init__(self, window: WindowNode, form: Form, facts: Analysis, profile: Profile) -> None:
+    def __init__(self, window: WindowNode, form: Form, facts: Analysis, backend: Backend) -> None:
         assert window.site is not None
         assert window.node.inputs[0] is not None
         self._node, self._data, self._old = window.node, window.node.inputs[0], window.site
-        self._facts, self._profile = facts, profile
+        self._facts, self._backend = facts, backend
         self._form, formulas = _with_named_widths(form, self._old)
         form, nearest = self._form, nearest_origins(self._data, self._old.shape, facts.origins)
         self._origins: Origins = ChainMap(formulas, nearest)  # type: ignore[arg-type]
@@ -92,8 +92,8 @@ class FormWriter:
 
     def write(self) -> tuple[Draft, list[ir.Value]]:
         """Raises Inexpressible."""
-        operators = self._profile.operators(self._front.site)
-        draft = Draft(self._facts.opset, self._profile.first_concat, operators)
+        operators = self._backend.operators(self._front.site)
+        draft = Draft(self._facts.opset, self._backend.first_concat, operators)
         try:
             results = self._operator(draft, self._emit(draft, self._front, self._data))
             results[0] = self._emit(draft, self._behind, results[0])
@@ -121,14 +121,14 @@ class FormWriter:
         constant = all(is_known(pad.before, pad.after) for pad in spec.axes)
 
         def merged(part: Site) -> Verdict:
-            return RUNS if reader is None else self._profile.merged(part, reader)
+            return RUNS if reader is None else self._backend.merged(part, reader)
 
         computed = frozenset(() if constant else ("Shape",))
-        target = ladder_for(site, self._data, computed, merged, self._facts, self._profile)
+        target = ladder_for(site, self._data, computed, merged, self._facts, self._backend)
         return _Pad(site, choose(site, target), fill or Fill())
 
     def _builder(self, draft: Draft, site: Site, fill: Fill) -> OnnxBuilder:
-        return OnnxBuilder(draft, site, fill, self._origins, self._profile)
+        return OnnxBuilder(draft, site, fill, self._origins, self._backend)
 
     def _emit(self, draft: Draft, pad: _Pad, x: ir.Value) -> ir.Value:
         return emit(pad.strategy, pad.site, self._builder(draft, pad.site, pad.fill), x)

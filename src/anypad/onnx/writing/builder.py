@@ -15,7 +15,7 @@ from anypad.lowering.builder import IndexOp
 from anypad.lowering.indices import LONGEST_CONSTANT
 from anypad.lowering.target import Site
 from anypad.onnx.analysis.facts import Dimension, Origin
-from anypad.onnx.targets.profile import Profile
+from anypad.onnx.targets.backend import Backend
 from anypad.onnx.versions import pad_version
 from anypad.onnx.writing.draft import Draft, Inexpressible
 from anypad.onnx.writing.integers import IntegerWriter, Origins
@@ -41,12 +41,12 @@ class OnnxBuilder:
         site: Site,
         fill: Fill,
         origins: Origins,
-        profile: Profile,
+        backend: Backend,
     ) -> None:
         self._draft, self._site, self._given = draft, site, fill
-        self._static_graph = profile.static_graph
+        self._static_graph = backend.static_graph
         self._border_widths: dict[ir.Value, int] = {}
-        self.integers = IntegerWriter(draft, origins, profile.static_graph, profile.folds_shapes)
+        self.integers = IntegerWriter(draft, origins, backend.static_graph, backend.folds_shapes)
 
     def pad(self, x: ir.Value, spec: PadSpec) -> ir.Value:
         rank, mode = len(self._site.shape), spec.axes[0].mode

@@ -24,7 +24,7 @@ NARROW_64, NARROW_16 = "64-bit", "16-bit"
 
 
 @dataclass(frozen=True)
-class Profile:
+class Backend:
     name: str
     basis: str
     runtime: str | None
