@@ -4,6 +4,7 @@ import logging
 import statistics
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 import torch
@@ -62,7 +63,7 @@ def against_torchs_exporter():
     for name, model, shape, axes in networks():
         x = torch.randn(shape)
         stock, theirs, converted, ours = onnx_pair(FirstOutput(model), x, axes)
-        runs = [lambda s=session(m), x=x: s.run(None, {"x": x.numpy()}) for m in (converted, stock)]
+        runs = [partial(session(m).run, None, {"x": x.numpy()}) for m in (converted, stock)]
         np.testing.assert_allclose(*(run()[0] for run in runs), 1e-3, 1e-4)
         print(
             f"{name}: convert takes {ours / theirs:.2f}x the time of torch's exporter "
@@ -77,7 +78,7 @@ def on_executorch():
         network = FirstOutput(nn.Sequential(*(layer for pair in pairs for layer in pair)))
         stock = stock_executorch(network, x)
         converted = anypad.convert(network, (x,), "executorch", verify=False).model
-        runs = [lambda run=executorch_function(each): run(x) for each in (stock, converted)]
+        runs = [partial(executorch_function(each), x) for each in (stock, converted)]
         np.testing.assert_allclose(runs[1]()[0], network(x), 1e-3, 1e-5)
         print(
             f"ExecuTorch, {mode}: {median_ratio(*runs, rounds=200):.2f}x as fast as the stock "

@@ -3,7 +3,6 @@
 # These classes are pickled with users' models. Keep them in this module, and keep their
 # attributes as they are: a later release must run on the state that an earlier one stored.
 
-import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from anypad.api import pad
 from anypad.compat.torch import pad as pad_as_torch
 from anypad.core.arguments import Axes, Interior, Modes, Widths, is_sequence, parse_integer
-from anypad.core.errors import PadError, PadWarning, brief, missing_extra
+from anypad.core.errors import PadError, brief, missing_extra
 
 try:
     from torch import Tensor, nn
