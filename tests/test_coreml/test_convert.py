@@ -224,7 +224,7 @@ def test_the_default_decompositions_of_an_export():
     assert_exact(model, pads, [(1, 2, n) for n in (4, 7, *LONG)])
 
 
-@settings(max_examples=4, phases=[Phase.generate])
+@settings(max_examples=25, phases=[Phase.generate])
 @given(
     st.lists(st.tuples(st.integers(-2, 3), st.integers(0, 3)), min_size=4, max_size=4),
     st.sampled_from(MODES),

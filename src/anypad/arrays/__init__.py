@@ -10,6 +10,7 @@ import numpy as np
 
 from anypad.arrays import derived, ndarray
 from anypad.arrays.refusals import WAYS_OUT, refusal
+from anypad.core.peers import require_recent
 from anypad.core.sizes import Arithmetic, Size
 from anypad.core.spec import PadSpec
 
@@ -33,6 +34,7 @@ _BACKENDS = (
     ("mlx.core", "array", "mlx_array"),
     ("cupy", "ndarray", "array_api"),
 )
+_WITH_EXTRAS = {"jax_array": "jax", "chunked": "dask"}
 # With one of these, a class says that it is an array in its own right, and not a NumPy array.
 _OWN_RULES = ("__array_function__", "__array_ufunc__", "__dlpack__")
 
@@ -109,4 +111,6 @@ def is_instance(x: Any, module: str, name: str) -> bool:
 
 @cache
 def _load(name: str) -> Backend:
+    if library := _WITH_EXTRAS.get(name):
+        require_recent(library, only=library)
     return cast(Backend, import_module(f"{__name__}.{name}"))

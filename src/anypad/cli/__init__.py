@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+import anypad
 from anypad import kernel
 from anypad.cli.convert import convert
 from anypad.cli.explain import Command, explain
@@ -31,9 +32,7 @@ app.command(cls=Command)(explain)
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        typer.echo(f"anypad {version('anypad')} ({kernel.describe()})")
+        typer.echo(f"anypad {anypad.__version__} ({kernel.describe()})")
         raise typer.Exit
 
 

@@ -41,8 +41,9 @@ def since(version: str) -> bool:
 
 def widens(operator: str) -> bool:
     """Whether autocast runs this pad in float32 on the CPU. It has no rule on other devices."""
-    registered = sys.modules["torch"]._C._dispatch_has_kernel_for_dispatch_key
-    return bool(registered(f"aten::{operator}", "AutocastCPU"))
+    from anypad.arrays.tensors.hooks import has_kernel_for
+
+    return bool(has_kernel_for(f"aten::{operator}", "AutocastCPU"))
 
 
 def misuse(rank: int, flat: Sequence[Size], mode: str, value: Any) -> str | None:

@@ -1,14 +1,14 @@
 """PyTorch to Core ML, with every pad converted right."""
 
 from anypad.core.errors import missing_extra
+from anypad.core.peers import require_recent
+
+require_recent("coreml")
 
 try:
-    import coremltools  # noqa: F401
-    import torch  # noqa: F401
-except ImportError as error:
+    from anypad.coreml.conversion import convert
+    from anypad.coreml.verification import verify
+except ModuleNotFoundError as error:
     raise missing_extra("coreml", error) from None
-
-from anypad.coreml.conversion import convert
-from anypad.coreml.verification import verify
 
 __all__ = ["convert", "verify"]

@@ -10,7 +10,6 @@ from typing import Any
 import coremltools as ct
 import numpy as np
 import torch
-from torch.jit._trace import TracedModule
 
 from anypad.core.errors import PadError, brief
 from anypad.coreml import hazards, hooks, shapes
@@ -18,7 +17,7 @@ from anypad.coreml.evaluate import BASIS, NoResult, evaluate, main_function, sha
 from anypad.coreml.kernels import Array
 from anypad.coreml.samples import made_up, periods_of
 from anypad.coreml.shapes import Accepted, Shapes
-from anypad.export.hooks import pytree
+from anypad.export.hooks import TracedModule, pytree
 from anypad.lowering.report import Finding, Report, Status
 from anypad.verify.compare import ROUNDED, difference, retyped
 from anypad.verify.inputs import as_array

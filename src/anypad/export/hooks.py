@@ -1,5 +1,7 @@
 """Every private name of torch that capture uses."""
 
+# ruff: noqa: E402
+
 import contextlib
 import copy
 import functools
@@ -11,17 +13,42 @@ from typing import Any, TypeAlias
 
 import sympy
 import torch
+
+from anypad.core.peers import lost_name, private, require_names
+
+# Capture replaces some of these, so a lost one would turn a check off and raise nothing.
+_SHAPE_ENV = "torch.fx.experimental.symbolic_shapes:ShapeEnv."
+require_names(
+    _SHAPE_ENV + "evaluate_expr",
+    _SHAPE_ENV + "_maybe_evaluate_static",
+    _SHAPE_ENV + "_suppress_guards_tls",
+    _SHAPE_ENV + "produce_guards",
+    _SHAPE_ENV + "replace",
+    "torch.nn:Module._call_impl",
+    "torch._dispatch.python:enable_python_dispatcher",
+    "torch._subclasses.fake_tensor:FakeTensor",
+    "torch.export._patches:register_lstm_while_loop_decomposition",
+    "torch.export._trace",
+    "torch.export.dynamic_shapes:_DimHint",
+    "torch.fx.experimental._config:backed_size_oblivious",
+    "torch.jit._trace:TracedModule",
+    "torch.utils._python_dispatch:_disable_current_modes",
+    "torch.utils._pytree",
+    "torch.utils._sympy.functions:PythonMod",
+)
+
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import _patches
 from torch.export import dynamic_shapes as _dims
 from torch.export import graph_signature as signatures
 from torch.fx.experimental import _config, symbolic_shapes
+from torch.jit._trace import TracedModule
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._sympy import functions as _functions
 
-__all__ = ["pytree"]
+__all__ = ["TracedModule", "pytree"]
 
 Expr: TypeAlias = Any
 """A SymPy expression or condition, in torch's symbols and functions."""
@@ -33,6 +60,25 @@ Max: Any = _functions.Max
 Min: Any = _functions.Min
 BranchOnData = symbolic_shapes.GuardOnDataDependentSymNode
 Hint: Any = _dims._DimHint
+EXPORTERS = ("torch.export._trace", "torch.export.exported_program", "torch.onnx")
+"""The modules that start a capture."""
+ASSERT_SCALAR = torch.ops.aten._assert_scalar.default
+ASSERT_METADATA = torch.ops.aten._assert_tensor_metadata.default
+_combine_args = private("torch.export.dynamic_shapes:_combine_args")
+_tree_map_with_path = private("torch.export.dynamic_shapes:_tree_map_with_path")
+_check_dynamic_shapes = private("torch.export.dynamic_shapes:_check_dynamic_shapes")
+_IntWrapper = private("torch.export.dynamic_shapes:_IntWrapper")
+
+
+def named_arguments(node: Any) -> dict[str, Any]:
+    """What a node gives its operator, by the operator's own names."""
+    is_operator = isinstance(node.target, torch._ops.OpOverload)
+    names = [argument.name for argument in node.target._schema.arguments] if is_operator else []
+    return dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
+
+
+def writes_in_place(node: Any) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
 def expr_of(number: Any) -> Expr:
@@ -139,7 +185,7 @@ def around_call(module: torch.nn.Module, around: Callable[..., Any]) -> None:
 
 
 def named_inputs(module: torch.nn.Module, args: Any, kwargs: Any) -> dict[str, Any]:
-    return dict(_dims._combine_args(module, args, kwargs))
+    return dict(_combine_args(module, args, kwargs))
 
 
 def dims_of_inputs(
@@ -154,18 +200,20 @@ def dims_of_inputs(
     def visit(path: Any, value: Any, entry: Any) -> None:
         found.append((path[0].key + pytree.keystr(path[1:]), value, entry))
 
-    _dims._tree_map_with_path(visit, combined, dynamic_shapes, tree_name="inputs")
+    _tree_map_with_path(visit, combined, dynamic_shapes, tree_name="inputs")
     return found
 
 
 def check_dims(module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> None:
     """Raises torch's error for `dynamic_shapes` that do not fit the inputs."""
-    wrapped = pytree.tree_map_only(int, _dims._IntWrapper, (args, kwargs))
-    _dims._check_dynamic_shapes(named_inputs(module, *wrapped), dynamic_shapes)
+    wrapped = pytree.tree_map_only(int, _IntWrapper, (args, kwargs))
+    _check_dynamic_shapes(named_inputs(module, *wrapped), dynamic_shapes)
 
 
 def guard_sources(program: torch.export.ExportedProgram) -> tuple[list[str], dict[str, Any]]:
     """The program's guards as Python source, and the names that it may use."""
+    if not hasattr(program, "_guards_code"):
+        raise lost_name("torch.export:ExportedProgram._guards_code")
     return list(program._guards_code), dict(symbolic_shapes.SYMPY_INTERP)
 
 

@@ -68,7 +68,7 @@ def read_program(
     ends += [read(a.length) <= a.high for a in own if a.high is not None]
     found = [Assumption(condition, "") for condition in ends]
     found += [Assumption(read(c), "", not dynamic_shapes) for c in _conditions(program, inputs)]
-    for node in program.graph.find_nodes(op="call_function", target=_aten._assert_scalar.default):
+    for node in program.graph.find_nodes(op="call_function", target=hooks.ASSERT_SCALAR):
         if isinstance(asserted := node.args[0], fx.Node):
             line = sources.user_line(node.meta.get("stack_trace"))
             found.append(Assumption(read(asserted.meta["val"]), line))
@@ -168,8 +168,7 @@ def results_of(program: ExportedProgram) -> list[fx.Node]:
     """The operators that give a tensor which no later one overwrites."""
 
     def overwrites(user: Any, node: fx.Node) -> bool:
-        schema = getattr(user.target, "_schema", None)
-        return bool(schema and schema.is_mutable and user.args[0] is node)
+        return hooks.writes_in_place(user) and user.args[0] is node
 
     return [
         node
@@ -208,7 +207,7 @@ def remove_unused_sizes(program: ExportedProgram) -> None:
         if node.op != "call_function" or node.is_impure() or node.meta.get("unbacked_bindings"):
             continue
         size = isinstance(value, hooks.SYMBOLIC) or getattr(value, "ndim", None) == 0
-        if size and all(u.target is _aten._assert_tensor_metadata.default for u in node.users):
+        if size and all(u.target is hooks.ASSERT_METADATA for u in node.users):
             for unused in (*node.users, node):
                 graph.erase_node(unused)
     program.graph_module.recompile()

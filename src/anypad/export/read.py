@@ -11,6 +11,7 @@ from torch import fx
 from anypad.compat.torch import MODES, PAD_FIRST
 from anypad.core.sizes import Size
 from anypad.core.spec import AxisPad, Mode, PadSpec
+from anypad.export.hooks import named_arguments
 
 _aten = torch.ops.aten
 # `aten.pad` names its mode in an argument.
@@ -57,9 +58,8 @@ class TorchPad:
 
 
 def whole_pad(node: Any) -> TorchPad:
-    names = [argument.name for argument in node.target._schema.arguments]
-    given = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
-    data, flat = given["self"], given[names[1]]
+    given = named_arguments(node)
+    data, flat = given["self"], given["pad" if "pad" in given else "padding"]
     mode = MODES[PADS[node.target] or given.get("mode", "constant")]
     last = node.meta["val"].ndim - 1
     axes = {last - i // 2: (flat[i], flat[i + 1]) for i in range(0, len(flat), 2)}

@@ -11,6 +11,8 @@ import numpy
 import sympy
 import torch
 
+from anypad.export.hooks import EXPORTERS
+
 # torch.export writes `File "path", line 3`, and torch.jit writes `path(3): function`.
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+)|^(.+)\((\d+)\): ', re.MULTILINE)
 _LIBRARIES = [Path(__file__).parent.parent, *(Path(m.__path__[0]) for m in (torch, numpy, sympy))]
@@ -40,9 +42,7 @@ def current_line() -> str:
     for frame in callers():
         if is_users(path := frame.f_code.co_filename) and not path.startswith("<eval_with_key>"):
             return f"{path}:{frame.f_lineno}"
-        if frame.f_globals.get("__name__", "").startswith(
-            ("torch.export._trace", "torch.export.exported_program", "torch.onnx")
-        ):
+        if frame.f_globals.get("__name__", "").startswith(EXPORTERS):
             break
     return user_line(torch.fx.traceback.get_current_meta().get("stack_trace"))
 

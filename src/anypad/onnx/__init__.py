@@ -1,6 +1,9 @@
 """Check, fix and verify the pads of an ONNX model."""
 
 from anypad.core.errors import missing_extra
+from anypad.core.peers import require_recent
+
+require_recent("onnx")
 
 try:
     from anypad.onnx.rewrite import Fixed, check, fix

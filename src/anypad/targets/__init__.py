@@ -6,6 +6,7 @@ from importlib import import_module
 from types import ModuleType
 
 from anypad.core.errors import PadError, brief, missing_extra
+from anypad.core.peers import require_recent
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,12 @@ class Profile:
     reads_onnx: bool = False
 
     def load(self) -> ModuleType:
+        require_recent(self.extra)
         try:
             return import_module(f"anypad.targets.{self.converter}")
         except ImportError as error:
+            if error.name is None:  # anypad's own, which names the cause
+                raise
             raise missing_extra(self.extra, error) from error
 
 

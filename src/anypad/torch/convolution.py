@@ -10,6 +10,7 @@ from torch import Tensor, is_grad_enabled
 from anypad.arrays import tensors
 from anypad.arrays.recording import is_recorded, record
 from anypad.arrays.tensors.fills import tensor_fill
+from anypad.arrays.tensors.hooks import any_autocast
 from anypad.arrays.tensors.memory import PLAIN_TYPES, empty_like, is_watched, untraced
 from anypad.arrays.tensors.native import gradient
 from anypad.core.arguments import Modes, Widths
@@ -71,7 +72,7 @@ def conv(
             return _convolve(tensors.pad(x, plan.spec, plan.fills), weight, bias, plan)
         if not is_grad_enabled():
             return _convolve(_pad(x, plan, plan.fills), weight, bias, plan)
-        if torch._C._is_any_autocast_enabled():
+        if any_autocast():
             x, weight, bias = (_autocast(operand) for operand in (x, weight, bias))
         # Cast now: autograd would not find a tensor inside a list, and the user may change one.
         fills = [

@@ -9,8 +9,10 @@ from typing import Any
 
 from torch import Tensor, jit, nn
 
+from anypad.arrays.tensors.hooks import CONV_METHOD
 from anypad.core.arguments import Modes, is_sequence, parse_mode
 from anypad.core.errors import PadError
+from anypad.core.peers import require_names
 from anypad.torch.borders import spatial_modes
 from anypad.torch.convolution import conv
 
@@ -48,6 +50,7 @@ def set_padding(
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"set_padding takes a torch.nn.Module, not a {type(model).__name__}")
+    require_names(f"torch.nn:Conv2d.{CONV_METHOD}")
     names = mode.values() if isinstance(mode, Mapping) else mode if is_sequence(mode) else [mode]
     for name in names:
         parse_mode(name)
@@ -72,7 +75,7 @@ def set_padding(
 
 
 def convolve(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
-    """Takes the place of a layer's `_conv_forward`."""
+    """Takes the place of the layer's own method that pads and convolves."""
     padding = layer.padding
     return conv(
         x,
@@ -88,14 +91,14 @@ def convolve(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
 
 def _switch(layer: Any, mode: Any, ours: bool) -> None:
     layer.padding_mode = mode
-    vars(layer).pop("_conv_forward", None)
+    vars(layer).pop(CONV_METHOD, None)
     if ours:
         # The class stays as it is, so subclasses and parametrizations keep working.
-        layer._conv_forward = partial(convolve, layer)
+        setattr(layer, CONV_METHOD, partial(convolve, layer))
 
 
 def _is_switched(layer: nn.Module) -> bool:
-    return getattr(vars(layer).get("_conv_forward"), "func", None) is convolve
+    return getattr(vars(layer).get(CONV_METHOD), "func", None) is convolve
 
 
 def _pads(layer: Any) -> bool:
@@ -113,8 +116,8 @@ def _refusal(layer: nn.Module) -> str | None:
         return "it is compiled by TorchScript; switch the model before that"
     if not isinstance(layer, _STOCK):
         return f"a {type(layer).__name__} pads on its own" if _pads(layer) else None
-    replaced = "_conv_forward" in vars(layer) and not _is_switched(layer)
-    for method in ("forward", "_conv_forward"):
+    replaced = CONV_METHOD in vars(layer) and not _is_switched(layer)
+    for method in ("forward", CONV_METHOD):
         replaced |= getattr(type(layer), method) not in [getattr(s, method) for s in _STOCK]
     if replaced:
         return f"{type(layer).__name__} has a forward of its own; call anypad.torch.conv there"

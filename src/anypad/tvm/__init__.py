@@ -3,6 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 from anypad.core.errors import missing_extra
+from anypad.core.peers import require_recent
+
+require_recent("tvm")
 
 try:
     from anypad.tvm import hooks

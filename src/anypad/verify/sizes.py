@@ -151,10 +151,7 @@ class _Planner:
 
 def _strides(node: Any) -> list[int]:
     """Of a convolution or a pool, from the last axis."""
-    arguments = getattr(getattr(node.target, "_schema", None), "arguments", ())
-    given = dict(zip((each.name for each in arguments), node.args, strict=False)) | dict(
-        node.kwargs
-    )
+    given = hooks.named_arguments(node)
     strides = given.get("stride") or given.get("kernel_size")
     return (
         [s for s in reversed(strides) if type(s) is int and s] if isinstance(strides, list) else []

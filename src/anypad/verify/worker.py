@@ -17,6 +17,7 @@ from typing import Any, Self, TypeVar
 T = TypeVar("T")
 _NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "CI": "true"}
 _LONGEST_MESSAGE = 300
+_WINDOWS_CRASHES = 0xC0000000
 # Status codes and places in the runtimes' own source.
 _BOILERPLATE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ :|Non-zero status code returned while running"
@@ -105,18 +106,21 @@ class Worker:
         # Not multiprocessing: it would run the caller's script again, or fork its threads.
         code = f"from {__name__} import serve; serve({float(self._time_limit)})"
         paths = os.pathsep.join(path for path in sys.path if path)
+        folders = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), self._folder.name)
         with self._log.open("wb") as log:
             return subprocess.Popen(
                 [sys.executable, "-P", "-c", code],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=os.environ | _NO_TELEMETRY | {"PYTHONPATH": paths, "TMPDIR": self._folder.name},
+                env=os.environ | _NO_TELEMETRY | folders | {"PYTHONPATH": paths},
             )
 
     def _post_mortem(self, code: int) -> Failure:
         if code < 0:
             return Failure(f"the process crashed ({signal.strsignal(-code)})", crashed=True)
+        if code >= _WINDOWS_CRASHES:
+            return Failure(f"the process crashed (exception {code:#x})", crashed=True)
         log = self._log.read_text(errors="replace")
         if "Timeout (" in log:
             return Failure(f"no answer within the time limit of {self._time_limit:g} s", late=True)

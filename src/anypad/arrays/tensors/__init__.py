@@ -48,7 +48,7 @@ def pad(x: torch.Tensor, spec: PadSpec, fills: Sequence[Any], out: Any = None) -
     return out.copy_(y)
 
 
-def stack(arrays: Sequence[torch.Tensor]) -> torch.Tensor:
+def stack(arrays: Sequence[torch.Tensor]) -> Any:
     if arrays[0].is_quantized:
         return quantized.stack(arrays)
     return torch.stack(list(arrays))

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from anypad.arrays.tensors import hooks
 from anypad.arrays.tensors.memory import untraced
 from anypad.core.sizes import Size
 from anypad.core.symbols import SYMBOLS, unknown
@@ -40,7 +41,7 @@ def bound_of(size: Any) -> Size:
     """A `SymInt` or a traced 0-d tensor in anypad's symbols."""
     if isinstance(size, torch.SymInt):
         return from_sympy(size.node.expr, partial(_symbol, size.node.shape_env))
-    return _from_trace(torch._C._get_value_trace(size), _DEEPEST)  # type: ignore[attr-defined]
+    return _from_trace(hooks.traced_value(size), _DEEPEST)
 
 
 def combine(op: IndexOp, a: Size, b: Size) -> Size:

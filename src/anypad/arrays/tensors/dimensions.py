@@ -8,6 +8,7 @@ from typing import Any, assert_never
 
 import torch
 
+from anypad.arrays.tensors import hooks
 from anypad.core.sizes import INTEGERS, Size, is_known, is_zero
 from anypad.lowering.builder import IndexOp
 
@@ -31,7 +32,7 @@ class Dimensions:
         if isinstance(value, torch.Tensor):
             if value.dtype.is_floating_point or value.is_complex() or value.dtype is torch.bool:
                 raise TypeError("a size is an integer")
-            if not torch._C._is_tracing():
+            if not hooks.is_tracing():
                 if value.numel() != 1:
                     raise TypeError("a size is one integer")
                 # Dynamo remembers the number in an input, which its backend cannot then read.
@@ -122,7 +123,7 @@ def on_tensors(op: IndexOp, a: Any, b: Any) -> Any:
             return a % (b if is_known(b) else _as_tensor(b, a))
         case "floordiv":
             # The tracing exporter truncates `//`, and the other one runs `div` in float32.
-            return torch.div(a, b, rounding_mode="floor") if torch._C._is_tracing() else a // b
+            return torch.div(a, b, rounding_mode="floor") if hooks.is_tracing() else a // b
         case "min":
             return torch.min(a, _as_tensor(b, a))
         case "max":

@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +10,8 @@ import torch
 from numpy.typing import NDArray
 
 from anypad import kernel
+from anypad.arrays.tensors import hooks
 from anypad.kernel import fallback
-
-
-def _allocator() -> Callable[..., torch.Tensor]:
-    def public(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-        return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
-
-    # The allocator of Inductor's kernels skips the dispatcher, which costs more than a small pad.
-    guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
-    return getattr(guards, "_empty_strided_cpu", public)
 
 
 def _address(name: str) -> int:
@@ -27,7 +19,7 @@ def _address(name: str) -> int:
     # Windows does not look for a name in the libraries that a library depends on.
     windows = Path(torch.__file__).parent / "lib" / "torch_cpu.dll"
     try:
-        library = ctypes.CDLL(str(windows) if sys.platform == "win32" else torch._C.__file__)
+        library = ctypes.CDLL(str(windows) if sys.platform == "win32" else hooks.EXTENSION_FILE)
         return ctypes.cast(library[name], ctypes.c_void_p).value or 0
     except (OSError, AttributeError):
         return 0
@@ -36,7 +28,7 @@ def _address(name: str) -> int:
 _reads_tensors = kernel.use_torch(
     torch,
     getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
-    _allocator(),
+    hooks.empty_strided,
     _address("torch_parallel_for"),
     _address("torch_get_num_threads"),
 )

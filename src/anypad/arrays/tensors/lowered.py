@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch._prims_common import suggest_memory_format
 
+from anypad.arrays.tensors import hooks
 from anypad.arrays.tensors.dimensions import on_tensors, value_of
 from anypad.arrays.tensors.fills import Fill, constant
 from anypad.arrays.tensors.memory import BITS, memory_order, numpy_dtype
@@ -38,7 +38,7 @@ _MODE_NAMES = {"edge": "replicate", "reflect": "reflect"}
 def pad(
     x: torch.Tensor, spec: PadSpec, fills: Sequence[Fill], shape: Sequence[Size], sizes: Arithmetic
 ) -> torch.Tensor:
-    if x.dtype in _WIDER and (torch._C._is_tracing() or torch.compiler.is_exporting()):
+    if x.dtype in _WIDER and (hooks.is_tracing() or torch.compiler.is_exporting()):
         wider = _WIDER[x.dtype]
         cast = [
             f.to(wider) if isinstance(f, torch.Tensor) else f.astype(numpy_dtype(wider))
@@ -56,11 +56,11 @@ def pad(
         return pad(x.resolve_conj().view(bits), spec, raw, shape, sizes).view(x.dtype)
     site = Site(spec, tuple(shape), sizes=sizes)
     builder = _Builder(x, fills)
-    if torch._C._is_tracing():
+    if hooks.is_tracing():
         strategy = choose(site, Target(builder.can_pad))
     else:
         strategy = _choose_without_guards(site, Target(builder.can_pad, symbolic_slices=False))
-    with torch._C._DisableAutocast():
+    with hooks.without_autocast():
         y = emit(strategy, site, builder, x)
     if not strategy.steps or strategy.steps[-1].rung is Rung.CROP:
         y = y.clone()
@@ -92,10 +92,10 @@ def _choose_without_guards(site: Site, target: Target) -> Strategy:
 
 
 def _in_order_of(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-    if torch._C._is_tracing() or torch.compiler.is_exporting():
+    if hooks.is_tracing() or torch.compiler.is_exporting():
         return y
     if not is_known(*x.shape, *y.shape):
-        return y.contiguous(memory_format=suggest_memory_format(x))
+        return y.contiguous(memory_format=hooks.memory_format_of(x))
     order = memory_order(x)
     return y.permute(order).contiguous().permute([order.index(i) for i in range(x.ndim)])
 
@@ -149,7 +149,8 @@ class _Builder:
         if first.mode == "constant":
             fill = self.fills[first.fills[0]].item()
             return torch.constant_pad_nd(x, flat, int(fill) if type(fill) is bool else fill)
-        return torch._C._nn.pad(x, flat, _MODE_NAMES[first.mode])
+        padded: torch.Tensor = hooks.copying_pad(x, flat, _MODE_NAMES[first.mode])
+        return padded
 
     def slice(self, x: torch.Tensor, axis: int, start: Size, stop: Size | None) -> torch.Tensor:
         first, last = value_of(start), value_of(stop)

@@ -8,16 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch._C import _are_functorch_transforms_active as _transforming
-from torch._C import (
-    _has_storage,
-    _is_torch_function_mode_enabled,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-)
-from torch._ops import _len_torch_dispatch_stack_pre_dispatch as _pre_dispatch_modes
-from torch.autograd import forward_ad
 
+from anypad.arrays.tensors import hooks
 from anypad.arrays.tensors.lent import view
 from anypad.core.errors import missing_extra
 
@@ -26,28 +18,23 @@ PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 NO_MEMORY = (RuntimeError, BufferError)
 BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 # `is_watched` is false unless one of these is true, or forward mode is on. The kernel asks them.
-SIGNS_OF_WATCHING = (
-    _is_tracing,
-    _len_torch_dispatch_stack,
-    _transforming,
-    _is_torch_function_mode_enabled,
-)
+SIGNS_OF_WATCHING = hooks.is_tracing, hooks.dispatch_modes, hooks.transforming, hooks.function_modes
 
 
 def is_watched() -> bool:
     """Whether something is recording or transforming torch's operators, and would miss a kernel."""
     return bool(
-        _is_tracing()
-        or _len_torch_dispatch_stack()
-        or _transforming()
-        or forward_ad._current_level >= 0
-        or (_is_torch_function_mode_enabled() and _pre_dispatch_modes())  # type: ignore[no-untyped-call]
+        hooks.is_tracing()
+        or hooks.dispatch_modes()
+        or hooks.transforming()
+        or hooks.forward_mode[hooks.FORWARD_LEVEL] >= 0
+        or (hooks.function_modes() and hooks.pre_dispatch_modes())
     )
 
 
 def in_reach(x: torch.Tensor) -> bool:
     """Whether `x` is no more than its memory."""
-    return type(x) in PLAIN_TYPES and not is_watched() and _has_storage(x)
+    return type(x) in PLAIN_TYPES and not is_watched() and hooks.has_storage(x)
 
 
 def typed_view(x: torch.Tensor) -> NDArray[Any]:
@@ -72,12 +59,15 @@ def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
 @contextmanager
 def untraced() -> Iterator[None]:
     """Hide from `torch.jit.trace` the making or reading of a constant, which it would warn of."""
-    state = torch._C._get_tracing_state()
-    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+    if not hooks.is_tracing():
+        yield
+        return
+    state = hooks.get_tracing_state()
+    hooks.set_tracing_state(None)
     try:
         yield
     finally:
-        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
+        hooks.set_tracing_state(state)
 
 
 def memory_order(x: torch.Tensor) -> list[int]:
@@ -88,7 +78,7 @@ def memory_order(x: torch.Tensor) -> list[int]:
 
 def resolved(x: torch.Tensor) -> torch.Tensor:
     """With its values in its memory: torch may keep a conjugate, a sign or zeros as a flag."""
-    return x.clone() if x.is_conj() or x.is_neg() or x._is_zerotensor() else x
+    return x.clone() if x.is_conj() or x.is_neg() or hooks.is_flagged_as_zeros(x) else x
 
 
 def allocated(empty: Callable[[Sequence[int]], torch.Tensor], shape: Sequence[int]) -> torch.Tensor:

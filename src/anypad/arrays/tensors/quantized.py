@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from anypad.arrays.tensors import hooks
 from anypad.arrays.tensors.fills import constant, tensor_fill
 from anypad.core.errors import PadError
 from anypad.core.spec import PadSpec
@@ -40,15 +41,15 @@ def fill(value: Any, x: torch.Tensor, spec: PadSpec, shape: Sequence[int]) -> to
     return stored.clamp(limits.min, limits.max).to(_UNPACKED[x.dtype])
 
 
-def like(x: torch.Tensor, stored: torch.Tensor) -> torch.Tensor:
+def like(x: torch.Tensor, stored: torch.Tensor) -> Any:
     """The tensor with these integers, and the scales and zero points of `x`."""
     if not _by_channel(x):
-        return torch._make_per_tensor_quantized_tensor(stored, x.q_scale(), x.q_zero_point())
+        return hooks.quantized_by_tensor(stored, x.q_scale(), x.q_zero_point())
     scales, zeros = x.q_per_channel_scales(), x.q_per_channel_zero_points()
-    return torch._make_per_channel_quantized_tensor(stored, scales, zeros, x.q_per_channel_axis())
+    return hooks.quantized_by_channel(stored, scales, zeros, x.q_per_channel_axis())
 
 
-def stack(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+def stack(tensors: Sequence[torch.Tensor]) -> Any:
     """torch would round all to the scale of the first."""
     if any(map(_by_channel, tensors)) or len({(_scales(x), _zero_points(x)) for x in tensors}) > 1:
         raise PadError(

@@ -4,10 +4,10 @@ from functools import lru_cache
 from typing import Any
 
 from torch import Tensor, is_grad_enabled
-from torch.autograd import forward_ad
 
 from anypad import kernel
 from anypad.arrays import SHORTCUTS
+from anypad.arrays.tensors.hooks import FORWARD_LEVEL, forward_mode
 from anypad.arrays.tensors.memory import PLAIN_TYPES, SIGNS_OF_WATCHING, is_watched
 from anypad.arrays.tensors.native import with_gradient
 from anypad.core.arguments import parse_pad
@@ -15,7 +15,7 @@ from anypad.core.spec import PadSpec
 
 
 def register() -> None:
-    kernel.use_shortcut(SIGNS_OF_WATCHING, vars(forward_ad), "_current_level", is_watched, _record)
+    kernel.use_shortcut(SIGNS_OF_WATCHING, forward_mode, FORWARD_LEVEL, is_watched, _record)
     SHORTCUTS.update(dict.fromkeys(PLAIN_TYPES, kernel.try_pad_tensor))
 
 
