@@ -10,7 +10,8 @@ SEED ?= 0
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard src/anypad/kernel/*/*.cpp src/anypad/kernel/*/*.h)
 
-.PHONY: demo test fuzz lint sanitize test-arm test-windows bench bench-models bench-swin docs
+.PHONY: demo test fuzz lint sanitize test-arm test-windows test-oldest docs
+.PHONY: bench bench-models bench-swin
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -35,10 +36,14 @@ test-arm:
 test-windows:
 	bash scripts/test_windows.sh
 
+test-oldest: .venv/installed
+	$(BIN)/python scripts/test_oldest.py
+
 bench: .venv/installed
 	$(BIN)/python -m benchmarks
 
 bench-models: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.corpus
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.models
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.conversion
 
@@ -46,8 +51,11 @@ bench-swin: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.swin
 
 docs: .venv/installed
+	$(BIN)/pip install --quiet "mkdocs>=1.6,<2"
 	$(BIN)/python scripts/support_table.py
 	$(BIN)/python scripts/target_table.py
+	$(BIN)/python scripts/draw_frozen.py
+	$(BIN)/mkdocs build --strict
 
 .venv-demo/installed: $(BUILD_INPUTS)
 	$(PYTHON) -m venv .venv-demo
