@@ -181,9 +181,12 @@ def _alike(items: list[Any]) -> list[Any]:
             raise PadError(
                 f"item {index} has type {item.dtype}, but item 0 has {first.dtype}; cast them alike"
             )
-        if len(item.shape) != len(first.shape):
+        if _rank(item) != _rank(first):
             raise PadError(
-                f"item {index} has {len(item.shape)} axes, but item 0 has {len(first.shape)}; "
-                "use one rank"
+                f"item {index} has {_rank(item)} axes, but item 0 has {_rank(first)}; use one rank"
             )
     return items
+
+
+def _rank(item: Any) -> int:
+    return item.ndim if type(item) is np.ndarray else len(backend_for(item).shape(item))

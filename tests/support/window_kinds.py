@@ -46,5 +46,5 @@ WINDOW_KINDS = {
     "AveragePool, `ceil_mode`, padding counts": _kind(
         "AveragePool", 3, 2, count_include_pad=1, **_CEIL
     ),
-    "LpPool, `ceil_mode`": _kind("LpPool", 3, 2, **_CEIL),
+    "LpPool, `ceil_mode`": _kind("LpPool", 3, 2, ceil_mode=1),
 }

@@ -161,7 +161,7 @@ class TestVerify:
         ("check m.onnx -t tmv", "unknown target 'tmv'"),
         ("check m.onnx -t ,", "--target is empty"),
         ("check m.onnx -t coreml", "ort-coreml"),
-        ("check m.pt2 -t tvm", "coreml only"),
+        ("check m.pt2 -t tvm", "cannot read 'm.pt2'"),
         ("check m.onnx --dim k=3", "axis named 'k'"),
         ("check m.onnx --dim n=9:3", "no range"),
         ("fix m.onnx -t tvm -t openvino -o out.onnx", "give one"),

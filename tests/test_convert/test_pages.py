@@ -19,6 +19,19 @@ def test_the_example_runs(page, written, tmp_path, monkeypatch):
     assert Path(written).stat().st_size
 
 
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/borders.md"])
+def test_the_pages_examples_run_in_order(page, tmp_path, monkeypatch):
+    blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / page).read_text("utf-8"))
+    (script := tmp_path / "example.py").write_text("".join(blocks))
+    monkeypatch.chdir(tmp_path)
+    assert "anypad" in runpy.run_path(str(script))
+
+
+def test_the_picture_of_a_frozen_pad_is_up_to_date():
+    script = runpy.run_path(str(ROOT / "scripts/draw_frozen.py"))
+    assert script["PICTURE"].read_text("utf-8") == script["draw"]()
+
+
 def test_the_table_of_targets_is_the_registrys():
     script = runpy.run_path(str(ROOT / "scripts/target_table.py"))
     assert script["table"]() in script["PAGE"].read_text("utf-8")

@@ -1,5 +1,6 @@
 """Everything that leans on coremltools' internals. Supported: coremltools 9, tested on 9.0."""
 
+import copy
 import functools
 import importlib
 import threading
@@ -89,6 +90,13 @@ class TorchNode:
 
     def convert_as(self, kind: str) -> None:
         _torch_ops()[kind](self._context, self._node)
+
+    def convert_as_traced(self, kind: str, results: int) -> None:
+        """A trace names each result of an operator, where an export names their tuple."""
+        node = copy.copy(self._node)
+        node.outputs = [f"{self.name}_result_{i}" for i in range(results)]
+        _torch_ops()[kind](self._context, node)
+        self._context.add([self._context[name] for name in node.outputs], self.name)
 
     def convert_as_stock(self) -> None:
         if self._stock is None:

@@ -77,6 +77,7 @@ class TorchOps:
             **window_ops(self._zero_pad),
             "constant": self._constant,
             "full": _full,
+            "lstm.input": lambda node: node.convert_as_traced("lstm", results=3),
             "new_ones": self._new_ones,
             "index_select": self._index_select,
             "sym_float": lambda node: node.give(mb.cast(x=node.arguments()[0], dtype="fp32")),

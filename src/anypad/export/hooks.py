@@ -35,6 +35,7 @@ require_names(
     "torch.utils._python_dispatch:_disable_current_modes",
     "torch.utils._pytree",
     "torch.utils._sympy.functions:PythonMod",
+    "torch.utils._sympy.value_ranges:ValueRanges",
 )
 
 from torch._dispatch.python import enable_python_dispatcher
@@ -47,6 +48,7 @@ from torch.jit._trace import TracedModule
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._sympy import functions as _functions
+from torch.utils._sympy.value_ranges import ValueRanges
 
 __all__ = ["TracedModule", "pytree"]
 
@@ -256,6 +258,18 @@ def tidying(shape_env: Any, tidy: Callable[[Expr], Expr]) -> Iterator[None]:
         yield
     finally:
         del shape_env.replace
+
+
+@contextlib.contextmanager
+def at_most(length: Any, high: int) -> Iterator[None]:
+    """Have torch take this for the largest value of a size that is one symbol."""
+    spans, symbol = shape_env_of(length).var_to_range, expr_of(length)
+    before = spans[symbol]
+    spans[symbol] = ValueRanges(min(before.lower, high), min(before.upper, high))
+    try:
+        yield
+    finally:
+        spans[symbol] = before
 
 
 @contextlib.contextmanager

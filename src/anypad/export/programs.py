@@ -109,10 +109,18 @@ def _axes(program: ExportedProgram, inputs: dict[str, Any]) -> Iterator[Axis]:
                     yield axis
 
 
+class _Arguments(dict[str, Any]):
+    def __missing__(self, name: str) -> dict[Any, Any]:
+        """A guard names `*args` or `**kwargs`, which the program's own signature spells out."""
+        numbered = {i: self[key] for i in range(len(self)) if (key := f"{name}_{i}") in self}
+        return {**self, **numbered}
+
+
 def _conditions(program: ExportedProgram, inputs: dict[str, Any]) -> Iterator[Any]:
     """torch keeps its guards as Python source, and runs that whenever the program runs."""
     texts, names = hooks.guard_sources(program)
-    names |= {"L": inputs, "max": _symbolic(torch.sym_max), "min": _symbolic(torch.sym_min)}
+    names |= {"max": _symbolic(torch.sym_max), "min": _symbolic(torch.sym_min)}
+    names["L"] = _Arguments(inputs)
 
     def value(node: ast.expr) -> Expr:
         if isinstance(node, ast.BoolOp):

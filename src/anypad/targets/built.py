@@ -178,4 +178,6 @@ def _named_in(text: str, program: ExportedProgram) -> Culprit | None:
     likely = re.findall(r"(?:aten\.|aten::|torch\.|F\.|['\"`])(\w+)", text)
     if (name := next(iter(certain or [name for name in likely if name in known]), None)) is None:
         return None
-    return Culprit(name, user_line(text) or (known[name].source if name in known else ""))
+    # A decomposition may have dropped a prefix, such as that of `special_zeta`.
+    own = known.get(name) or next((c for n, c in known.items() if n.endswith(f"_{name}")), None)
+    return Culprit(name, user_line(text) or (own.source if own else ""))

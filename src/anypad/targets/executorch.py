@@ -1,5 +1,6 @@
 """ExecuTorch, with its XNNPACK delegate."""
 
+import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
@@ -13,7 +14,7 @@ from executorch.extension.pybindings import _C as runtime
 
 from anypad.core.errors import PadError
 from anypad.core.sizes import is_known
-from anypad.export import decompose, integers
+from anypad.export import decompose, hooks, integers
 from anypad.export.programs import Captured, nodes_of, with_plain_attention
 from anypad.lowering.report import Finding, Report, Status
 from anypad.lowering.target import Site, Verdict, need
@@ -63,10 +64,9 @@ def build(source: Source, options: dict[str, Any]) -> Built:
     from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 
     captured = source.captured
-    _require_upper_bounds(captured)
     options.setdefault("partitioner", [XnnpackPartitioner()])
     options.setdefault("compile_config", EdgeCompileConfig(_core_aten_ops_exception_list=_CHOICES))
-    with captured.converting():
+    with _upper_bounds(captured), captured.converting():
         plain = decompose.decomposed(integers.without_floats(captured, exact_only=True), RULES)
         program = with_plain_attention(integers.with_floored_remainders(plain).program)
         try:
@@ -83,14 +83,20 @@ def load(source: Source, path: Path) -> Built:
     return Saved.at(path, source, source.report(_BASIS), _RUNTIME, run)
 
 
-def _require_upper_bounds(captured: Captured) -> None:
+@contextlib.contextmanager
+def _upper_bounds(captured: Captured) -> Iterator[None]:
     """Without one, ExecuTorch plans for the example's size, and fails at any that is larger."""
-    for symbol, axis in captured.sizes.axis_of.items():
-        if captured.sizes.domain.spans[symbol].high == math.inf:
-            raise PadError(
-                f"ExecuTorch plans its memory ahead, so {axis.name} needs a largest size; "
-                "give its Dim a max"
-            )
+    with contextlib.ExitStack() as stack:
+        for symbol, axis in captured.sizes.axis_of.items():
+            if (high := captured.sizes.domain.spans[symbol].high) == math.inf:
+                raise PadError(
+                    f"ExecuTorch plans its memory ahead, so {axis.name} needs a largest size; "
+                    "give its Dim a max"
+                )
+            # A saved export does not know the sizes that were declared for it afterwards.
+            if hooks.expr_of(axis.length).is_Symbol:
+                stack.enter_context(hooks.at_most(axis.length, int(high)))
+        yield
 
 
 def run(path: Path, calls: Sequence[Call]) -> Iterator[list[Any]]:

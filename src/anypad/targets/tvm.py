@@ -28,6 +28,8 @@ def _faults(site: Site) -> Iterator[Verdict]:
     for pad in site.spec.active:
         if not is_known(pad.before, pad.after):
             yield Verdict(Status.REFUSED, "takes only constant widths")
+        elif pad.mode in ("edge", "wrap") and not is_known(*site.shape):
+            yield Verdict(Status.REFUSED, "takes no replicate or circular pad at a dynamic size")
 
 
 RULES = decompose.Rules(_faults)

@@ -43,11 +43,10 @@ def with_plain_flags(session: Session, function: Any, /, *args: Any, **kwargs: A
 
 def _whole(session: Session, number: Any) -> Any:
     """The same size without floats, if it has such a form."""
-    if isinstance(number, torch.SymInt) and (expr := session.sizes.read(number)) != hooks.expr_of(
-        number
-    ):
+    if isinstance(number, torch.SymInt):
         with contextlib.suppress(Untabulated):
-            number = session.sizes.number(simplest(expr, session.sizes.domain))
+            sizes = session.sizes
+            number = sizes.number(simplest(sizes.read(number), sizes.domain))
             session.change()
     return number
 

@@ -86,7 +86,10 @@ def _window_faults(site: WindowSite) -> Iterator[Verdict]:
 
 def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
     yield backend.rounds_up_under_valid(site, slide, length)
-    yield backend.scales_a_short_window(site, slide, length)
+    # Once there are `pads`, its average counts the whole of each window.
+    padded = any(each.before or each.after for each in site.slides)
+    if not padded:
+        yield backend.scales_a_short_window(site, slide, length)
     if slide.is_same and site.indices and not is_zero(slide.stated(length)[0]):
         yield backend.unless_fixed(site, Status.WRONG, "leaves SAME out of a pool with indices")
     if slide.is_same and slide.ceil_mode and site.op == "MaxPool":
@@ -98,7 +101,7 @@ def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdi
         yield unless(site, slide.late_start(length), -1, Status.WRONG, fault)
     fault = "takes no window that is longer than the data with its `pads`"
     yield unless(site, slide.reach, length + slide.before + slide.after, Status.REFUSED, fault)
-    if site.counts_padding and any(each.before or each.after for each in site.slides):
+    if site.counts_padding and padded:
         fault = "counts what `ceil_mode` adds to an average"
         yield unless(site, slide.rounding(length), 0, Status.WRONG, fault)
 

@@ -105,6 +105,10 @@ def _is_plain(site: WindowSite, slide: Slide, length: Size) -> bool:
         return all(proves(width, slide.reach - 1) for width in widths)
     if slide.is_same and not proves(0, slide.shortfall(length)):
         return False
+    if slide.kernel % 2 == 0 and not is_zero(widths[0]):
+        return False
+    if slide.stride == 2 and slide.kernel > 5 and not all(map(is_zero, widths)):
+        return False
     rounds = slide.ceil_mode and not slide.is_same and not is_zero(slide.rounding(length))
     if rounds and not (site.op == "MaxPool" and slide.rounds_up):
         return False
