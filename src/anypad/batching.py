@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, is_dataclass
-from functools import partial, reduce
+from functools import cache, partial, reduce
+from importlib import import_module
 from typing import Any, cast
 
 import numpy as np
@@ -61,13 +62,12 @@ def stack(
 @one_call
 def batch_of(items: list[Any], size: Lengths, multiple: Lengths, side: Side, value: Any) -> Any:
     check_side(side)
-    if items and isinstance(value, int | float) and is_instance(items[0], "torch", "Tensor"):
-        from anypad.arrays.tensors import batch, memory
-
+    if items and isinstance(value, (int, float)) and is_instance(items[0], "torch", "Tensor"):
+        batch = _torch_batches()
         if arrays := batch.views(items):
             shape, ragged = _common_shape([a.shape for a in arrays], size, multiple, INTEGERS)
-            y = memory.allocated(items[0].new_empty, (len(items), *shape))
-            _write_rows(arrays, ragged, side, value, memory.typed_view(y), on_torch=True)
+            y = batch.empty((len(items), *shape), items[0].dtype)
+            _write_rows(arrays, ragged, side, value, batch.typed_view(y), on_torch=True)
             return batch.with_gradient(items, y, partial(on_sides, side=side))
     items = _alike(items)
     backend = backend_for(items[0])
@@ -82,6 +82,11 @@ def batch_of(items: list[Any], size: Lengths, multiple: Lengths, side: Side, val
         for item, own in zip(items, shapes, strict=True)
     ]
     return cast(Stacking, backend_for(padded[0])).stack(padded)
+
+
+@cache
+def _torch_batches() -> Any:
+    return import_module("anypad.arrays.tensors.batch")
 
 
 def _write_rows(
@@ -104,14 +109,14 @@ def _common_shape(
 ) -> tuple[list[Size], list[int]]:
     """The shape to pad to, and the axes that need it. A colour may vary along the others."""
     columns = list(zip(*shapes, strict=True))
-    if sizes is INTEGERS:
-        columns = [(min(column), max(column)) for column in columns]
-    shape = [reduce(sizes.maximum, column) for column in columns]
+    shape = [max(c) if sizes is INTEGERS else reduce(sizes.maximum, c) for c in columns]
     if size is not None or multiple is not None:
         for axis, extra in by_axis(
             shape, None, sizes, missing, size=size, multiple=multiple
         ).items():
             shape[axis] += extra
+    if sizes is INTEGERS:
+        return shape, [axis for axis, column in enumerate(columns) if min(column) < shape[axis]]
     ragged = [
         axis
         for axis, column in enumerate(columns)
@@ -128,14 +133,19 @@ def _mask(batch: Any, shapes: Any, size: Lengths, multiple: Lengths, side: Side)
 
 
 def from_lists(items: list[Any]) -> list[Any]:
-    """Lists, such as of token ids, as NumPy arrays of one type. An empty list has no say in it."""
+    """Lists, such as of token ids, as NumPy arrays of one type. An empty list fits any rank."""
     arrays = [_from_list(item, index) for index, item in enumerate(items)]
     dtype = np.result_type(*{array.dtype for array in arrays if array.size} or [float])
     if dtype.kind == "f" and not any(array.size and array.dtype.kind == "f" for array in arrays):
         dtype = next((array.dtype for array in arrays if array.dtype.kind == "u"), dtype)
-    return [
+    typed = [
         array if array.dtype == dtype or hasattr(item, "dtype") else _retyped(item, dtype)
         for item, array in zip(items, arrays, strict=True)
+    ]
+    nothing = (0,) * max(array.ndim for array in typed)
+    return [
+        array.reshape(nothing) if isinstance(item, _LISTS) and not item else array
+        for item, array in zip(items, typed, strict=True)
     ]
 
 
@@ -160,7 +170,8 @@ def _from_list(item: Any, index: int) -> Any:
     try:
         return np.asarray(item)
     except ValueError:
-        raise PadError(f"the parts of item {index} differ in length; {_FIELDS}") from None
+        cause = f"the parts of item {index} differ in length"
+        raise PadError(f"{cause}; pad them first or, {_FIELDS}") from None
 
 
 def _alike(items: list[Any]) -> list[Any]:

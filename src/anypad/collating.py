@@ -1,6 +1,6 @@
 """`anypad.collate`: samples with ragged fields, as one batch of the same structure."""
 
-import copy
+import contextlib
 import dataclasses
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -57,7 +57,8 @@ def collate(
     tree = _gather(column, (), fields)
     given = {"value": value, "side": side, "multiple": multiple, "size": size, "axis": axis}
     for name, setting in given.items():
-        _apply(name, setting, fields)
+        if setting is not _DEFAULTS[name]:
+            _apply(name, setting, fields)
     if type(tree) is _Group and isinstance(value, list | tuple):
         raise TypeError(
             "value is one fill, or {key: fill}; the key of a tuple's field is its index"
@@ -89,7 +90,7 @@ class _Field:
     def collate(self, tensors: bool, lengths: bool, mask: bool) -> None:
         items, first = self.items, _first_element(self.items)
         if isinstance(first, _NUMBERS) or first is _EMPTY:
-            plain = not hasattr(items[0], "dtype")
+            plain = isinstance(items[0], np.generic) or not hasattr(items[0], "dtype")
             items = from_lists(items)
             if plain and items[0].dtype.kind not in "biufc":
                 index = next(i for i, item in enumerate(self.items) if _is_odd(item))
@@ -97,7 +98,10 @@ class _Field:
         elif hasattr(first, "dtype") and not isinstance(first, str | bytes):
             plain = False
         else:
-            if any(hasattr(item, "ndim") or isinstance(item, _NUMBERS) for item in items):
+            if hasattr(first, "ndim"):
+                raise TypeError(f"it is a {type(first).__name__}; give numpy.asarray of it")
+            elements = (_first_element([item]) for item in items)
+            if any(hasattr(each, "ndim") or isinstance(each, _NUMBERS) for each in elements):
                 raise TypeError(f"it is {brief(first)} in some samples and a number in others")
             self.results["batch"] = items
             return
@@ -123,15 +127,18 @@ class _Field:
         if rank == 0:
             self.results["batch"] = batch_of(items, None, None, side, 0)
             return
-        (time,) = parse_axes([axis], rank)
-        size, multiple = (
-            n if n is None or is_sequence(n) else (n, *[None] * (rank - 1 - time))
-            for n in (size, multiple)
-        )
+        time = 0 if axis is _DEFAULTS["axis"] else parse_axes([axis], rank)[0]
+        if size is not None or multiple is not None:
+            size, multiple = (
+                n if n is None or is_sequence(n) else (n, *[None] * (rank - 1 - time))
+                for n in (size, multiple)
+            )
         batch = self.results["batch"] = batch_of(items, size, multiple, side, value)
         if not (lengths or mask):
             return
         total = batch.shape[time + 1]
+        if total is None:
+            raise TypeError("in a tf.function, lengths and masks need a known length; use stack")
         counts = np.array([item.shape[time] for item in items], np.int64)
         self.results["lengths"] = _beside(batch, counts)
         if mask:
@@ -148,15 +155,20 @@ class _Group:
 
     def build(self, part: str) -> Any:
         like, built = self.like, {key: child.build(part) for key, child in self.children.items()}
+        if type(like) is dict:
+            return built
         if isinstance(like, Mapping):
-            try:
-                return built if type(like) is dict else type(like)(built)  # type: ignore[call-arg]
-            except TypeError:  # its class takes other arguments, as a defaultdict does
-                return built
+            # Its class may take other arguments, as a defaultdict does.
+            with contextlib.suppress(TypeError, KeyError):
+                typed = type(like)(built)  # type: ignore[call-arg]
+                if all(typed[key] is entry for key, entry in built.items()):
+                    return typed
+            return built
         if isinstance(like, list | tuple):
-            return getattr(type(like), "_make", type(like))(built.values())
-        # Not through `__init__`, whose checks are for one sample.
-        result = copy.copy(like)
+            kind = tuple if is_instance(like, "torch", "Size") else type(like)
+            return getattr(kind, "_make", kind)(built.values())
+        # Not through `__init__`, whose checks and derived attributes are for one sample.
+        result = object.__new__(type(like))
         for name, entry in built.items():
             object.__setattr__(result, str(name), entry)
         return result
@@ -185,6 +197,10 @@ def _is_odd(item: Any) -> bool:
 
 
 def _parts(sample: Any) -> Mapping[Any, Any] | None:
+    if isinstance(sample, dict):
+        return sample
+    if is_instance(sample, "torch", "Tensor"):  # spares the slower questions below
+        return None
     if isinstance(sample, Mapping):
         return sample
     if isinstance(sample, list | tuple):
@@ -228,14 +244,16 @@ def _is_data(lists: list[Any]) -> bool:
 
 
 def _apply(name: str, setting: Any, fields: list[_Field], depth: int = 0) -> None:
-    """A key sets every field at or under it. Of two keys, the deeper one counts."""
-    if not isinstance(setting, Mapping):
+    """A key sets every field at or under it. Of two names, the deeper one counts."""
+    if type(setting) is int or not isinstance(setting, dict | Mapping):
         for each in fields:
             each.settings[name] = setting
         return
     unused = set(setting)
     for level in range(depth, max(len(each.path) for each in fields)):
         for key in setting:
+            if type(key) is int and level > depth:  # Every tuple has an index 0.
+                continue
             if under := [each for each in fields if each.path[level : level + 1] == (key,)]:
                 unused.discard(key)
                 _apply(name, setting[key], under, level + 1)

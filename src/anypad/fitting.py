@@ -12,6 +12,7 @@ from anypad.core.sizes import Arithmetic, Size, is_known
 from anypad.core.windows import Window
 
 Side: TypeAlias = Literal["start", "end", "both"]
+_SIDES = get_args(Side)
 # One integer, or one an axis. Symbolic sizes count, and share no type that a checker could name.
 Lengths: TypeAlias = Any
 
@@ -108,7 +109,7 @@ def on_sides(extra: Size, side: Side) -> tuple[Size, Size]:
 
 
 def check_side(side: Any) -> None:
-    if not isinstance(side, str) or side not in get_args(Side):
+    if not isinstance(side, str) or side not in _SIDES:
         raise PadError(f"side is 'start' (left, top), 'end' or 'both', not {brief(side)}")
 
 

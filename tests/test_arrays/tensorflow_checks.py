@@ -156,3 +156,13 @@ def test_the_drop_in_refuses_as_tensorflow_does_and_has_more_modes():
 
 def test_keras_trains_through_a_pad():
     check_training("tensorflow")
+
+
+def test_a_bound_past_int32_and_a_fill_that_is_no_text_are_errors():
+    specs = [tf.TensorSpec([3]), tf.TensorSpec([], "int64")]
+    read = tf.function(lambda x, a: anypad.region(x, {0: (a, a + 2)}, "wrap"), specs)
+    assert read([1.0, 2, 3], 4).numpy().tolist() == [2, 3]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="int32"):
+        read([1.0, 2, 3], 2**32)
+    with pytest.raises(TypeError, match="give text"):
+        anypad.pad(tf.constant(["a"]), 1, value=None)

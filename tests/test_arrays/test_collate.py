@@ -171,3 +171,48 @@ def test_bad_samples_name_their_cause(samples, options, error, words):
 def test_stack_refuses_fields_and_points_to_collate(make):
     with pytest.raises((TypeError, PadError), match=r"anypad\.collate"):
         anypad.stack([make(2), make(5)])
+
+
+def test_an_index_is_of_the_outermost_tuple():
+    samples = [(torch.ones(n), (torch.ones(n), torch.ones(n))) for n in (1, 2)]
+    x, (y, z) = collate(samples, value={0: 7, 1: -100})
+    assert [each[0, 1] for each in (x, y, z)] == [7, -100, -100]
+    assert collate(samples, value={1: {0: 5}})[1][0][0, 1] == 5
+
+
+def test_a_class_keeps_nothing_of_the_first_sample():
+    @dataclass
+    class Derived:
+        ids: list
+
+        def __post_init__(self):
+            self.count = len(self.ids)
+
+    class Named(dict):
+        def __init__(self, ids=None):
+            super().__init__(ids=ids)
+
+    class Tagged(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, *call, **options):
+            if isinstance(result := super().__torch_function__(*call, **options), cls):
+                result.file = "a.nii"
+            return result
+
+    assert list(vars(collate([Derived([1]), Derived([1, 2])]))) == ["ids"]
+    assert collate([Named([1]), Named([1, 2])])["ids"].tolist() == [[1, 0], [1, 2]]
+    tagged = [torch.ones(2).as_subclass(Tagged) for _ in range(2)]
+    with pytest.raises(TypeError, match="attributes of its own"):
+        collate(tagged)
+
+
+def test_fields_as_datasets_give_them():
+    samples = [
+        {"x": torch.ones(1), "label": np.int64(n), "shape": torch.Size([n]), "boxes": [[1, 2]] * n}
+        for n in (0, 1)
+    ]
+    batch = collate(samples)
+    assert torch.equal(batch["label"], torch.arange(2)) and batch["shape"][0].tolist() == [0, 1]
+    assert batch["boxes"].tolist() == [[[0, 0]], [[1, 2]]]
+    with pytest.raises(TypeError, match="in some samples"):
+        collate([{"ids": None}, {"ids": [1, 2]}])

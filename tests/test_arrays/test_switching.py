@@ -5,12 +5,13 @@ import pickle
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 from anypad import PadError
-from anypad.torch import set_padding
+from anypad.torch import Pad, set_padding
 
 
 def network(mode="zeros"):
@@ -99,3 +100,14 @@ def test_the_example_has_a_seam_only_with_zeros():
     before, after = map(example["seam"], example["textures"]())
     assert before > 3
     assert after < 1.5
+
+
+@pytest.mark.parametrize("padding", [np.int64(1), np.array([1, 1]), (1,)])
+def test_padding_as_torch_takes_it_and_an_input_with_no_batch(padding):
+    model = nn.Sequential(nn.Conv2d(1, 1, 3, padding=padding), nn.ReLU(inplace=True), Pad(0))
+    switched, x = set_padding(model, "wrap"), torch.rand(1, 4, 5, requires_grad=True)
+    assert (switched.changed, list(switched.skipped)) == (("0",), ["2"])
+    wrapped = nn.functional.pad(x, [1] * 4, "circular")
+    want = nn.functional.conv2d(wrapped, model[0].weight, model[0].bias).relu()
+    torch.testing.assert_close(got := model(x), want)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (got, want)))

@@ -18,7 +18,7 @@ import scipy.sparse
 import xarray as xr
 from astropy.coordinates import Longitude
 from astropy.nddata import CCDData
-from astropy.table import Column, MaskedColumn
+from astropy.table import Column, MaskedColumn, Table
 from astropy.time import Time
 from astropy.utils.masked import Masked
 from jax.experimental.sparse import BCOO
@@ -270,3 +270,25 @@ def test_an_unknown_mode_names_the_call_that_does_it(mode, call):
 def test_a_drop_in_names_it_too():
     with pytest.raises(NotImplementedError, match="pad_same"):
         compat.torch.pad([1], (1, 1), "same")
+
+
+def test_a_table_and_a_fill_with_other_labels_are_refused():
+    with pytest.raises(TypeError, match="each of its columns"):
+        anypad.pad(Table({"a": [1, 2]}), 1)
+    x = xr.DataArray(np.zeros((2, 3)), {"band": ["r", "g"]}, ("band", "x"))
+    with pytest.raises(anypad.PadError, match="other labels"):
+        anypad.pad(x, {"x": 1}, value=xr.DataArray([1, 2], {"band": ["g", "r"]}, "band"))
+
+
+def test_each_block_of_a_masked_dask_array_is_masked():
+    x = da.ma.masked_equal(da.from_array(np.array([1, -999, 3]), 2), -999)
+    assert anypad.pad(x, 1, value=x[1:2]).compute().tolist() == [None, 1, None, 3, None]
+    filled = anypad.pad(x, 1, value=7).map_blocks(lambda block: block.filled(0), dtype=int)
+    assert filled.compute().tolist() == [7, 1, 0, 3, 7]
+
+
+def test_a_fill_deep_in_lists_gets_its_gradient():
+    def total(v):
+        return anypad.pad(mx.ones((2, 1, 1)), 1, axes=(1, 2), value=[[[v]], [[v]]]).sum()
+
+    assert mx.grad(total)(mx.array(1.0)).item() == 16

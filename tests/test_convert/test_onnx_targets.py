@@ -174,3 +174,23 @@ def test_a_multiple_in_a_module_and_in_its_program():
 def test_bad_arguments(call, error, cause):
     with pytest.raises(error, match=cause):
         call(as_module(to_a_multiple), noise(1, 2, 8))
+
+
+def test_state_between_calls_is_not_ok():
+    class Streaming(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("tail", torch.zeros(1, 2, 3))
+
+        def forward(self, x):
+            y = torch.cat([self.tail, x], -1)
+            self.tail.copy_(x[..., -3:])
+            return y
+
+    (finding,) = trouble(convert(Streaming(), "onnxruntime", noise(1, 2, 8)).report)
+    assert finding.status is Status.UNKNOWN and "'tail'" in finding.reason
+
+
+def test_outputs_that_are_always_zero_verify_nothing():
+    report = convert(lambda x, n: x * n, "onnxruntime", noise(4), torch.zeros(4).int()).report
+    assert "every output was 0" in trouble(report)[0].reason

@@ -31,6 +31,14 @@ class Net(torch.nn.Module):
         if x.size(-1) % self.multiple:
             x = F.pad(x, (0, self.multiple - x.size(-1) % self.multiple))
         return x * 2 if x.size(-1) > 100 else x + 1
+
+class Masked(torch.nn.Module):
+    def forward(self, x, lengths, scale):
+        return (x * (torch.arange(x.size(-1)) < lengths[:, None])).sum(-1) / lengths * scale
+
+class Leaves(torch.nn.Module):
+    def forward(self, x):
+        raise SystemExit(0)
 """
 
 
@@ -78,6 +86,15 @@ def test_a_doubt_is_printed_with_its_line_and_the_model_is_still_written():
     assert result.exit_code == 1 and Path("a.onnx").is_file()
     assert "net.py:15" in result.stdout and "n=101" in result.stdout
     assert "Not right at every declared size." in result.stdout
+
+
+def test_lengths_and_a_scalar_get_values_that_test_something():
+    inputs = "-i 2,n -i 2:int64 -i :float32 --dim n=8:40"
+    assert answer(f"convert net.py:Masked {inputs} -t onnxruntime -o a.onnx", 0)["ok"]
+
+
+def test_a_module_that_exits_is_an_error():
+    assert invoke("convert net.py:Leaves -i 2,8 -t onnxruntime -o a.onnx").exit_code == 2
 
 
 def test_check_tells_each_pad_on_each_target():

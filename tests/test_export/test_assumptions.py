@@ -281,3 +281,73 @@ run(torch.ones(1, 2, 41))
 def test_bad_arguments(args, shapes, error, words):
     with pytest.raises(error, match=words):
         export(as_module(to_multiple), args, shapes)
+
+
+def needs_a_multiple(x):
+    if x.size(-1) % 4:
+        raise ValueError("no multiple")
+
+
+def a_caught_error(x):
+    try:
+        needs_a_multiple(x)
+    except ValueError:
+        return -x
+    return x
+
+
+def a_caught_operator(x):
+    try:
+        return F.pad(x, (8, 8), "reflect")
+    except RuntimeError:
+        return F.pad(x, (8, 8))
+
+
+def a_list_with_two_names(x):
+    left, right = [0], [0]
+    side = left if x.size(-1) % 2 else right
+    side[0] = 3
+    return F.pad(x, left + right)
+
+
+def a_write_before_the_choice(x):
+    x, padded = x * 1, None
+    if x.size(-1) % 4:
+        padded = F.pad(x, (0, 1))
+    x.neg_()
+    return x if padded is None else padded
+
+
+def a_fill_that_a_double_rounds(x):
+    x = x.long()
+    return torch.cat([x, x.new_full((1, 2, 1), 2**63 - 1)], -1) if x.size(-1) % 4 else x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(a_caught_error, a_caught_operator, a_list_with_two_names),
+        *(a_write_before_the_choice, a_fill_that_a_double_rounds),
+    ],
+)
+def test_what_would_be_merged_or_excused_wrongly_is_announced(function):
+    x = signal(1, 2, 32 if function is a_caught_error else 33)
+    program, doubts = export(as_module(function), (x,), ({2: Dim.DYNAMIC},))
+    assert doubts and torch.equal(program.module()(x), function(x))
+
+
+def test_a_dynamic_axis_of_length_one_stays_dynamic():
+    program, doubts = export(as_module(to_multiple), (signal(1, 2, 8),), ({0: Dim.DYNAMIC},))
+    assert not doubts and program.module()(signal(3, 2, 8)).shape == (3, 2, 8)
+
+
+WINDOWS = {}
+
+
+def test_no_stand_in_stays_in_a_global_cache():
+    def forward(x):
+        if "hann" not in WINDOWS:
+            WINDOWS["hann"] = torch.hann_window(2)[:, None]
+        return to_multiple(x * WINDOWS["hann"])
+
+    assert_right(forward, 8)

@@ -9,7 +9,14 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support.capturing import as_module, assert_right, export, operators, signal
+from support.capturing import (
+    an_assert_with_a_way_out,
+    as_module,
+    assert_right,
+    export,
+    operators,
+    signal,
+)
 from torch import nn
 from torch.export import Dim
 
@@ -261,7 +268,72 @@ def _wrapped(module, x):
     return module.old_forward(x)
 
 
+def lack(x):
+    return -x.size(-1) % 4
+
+
+def a_pop_in_the_test(x):
+    lengths = [8, x.size(-1)]
+    x = F.max_pool1d(x, 2, ceil_mode=True).repeat_interleave(2, -1)
+    if x.size(-1) != lengths.pop():
+        x = x[..., :-1]
+    return x * len(lengths)
+
+
+def a_list_that_grows_later(x):
+    widths = [0, 0]
+    if lack(x):
+        widths = [0, lack(x)]
+    widths += [1, 0]
+    return F.pad(x, widths)
+
+
+def by_the_device(x):
+    if lack(x):
+        x = x.view(1, 2, 1, -1)
+        x = F.pad(x, (0, lack(x), 0, 0), "constant" if x.is_cuda else "replicate").view(1, 2, -1)
+    return x
+
+
+def blocks_of_one_value(x):
+    if x.size(-1) % 2:
+        x = torch.cat([x, -torch.ones(1, 2, 1).long().type(x.type())], -1)
+    if lack(x):
+        x = torch.cat([x, x.new_empty(1, 2, lack(x)).fill_(7)], -1)
+    return x
+
+
+def the_last_frame(x):
+    if lack(x):
+        x = torch.cat([x, x[..., -1].unsqueeze(-1).repeat(1, 1, lack(x))], -1)
+    return x
+
+
+def a_slice_of_a_flip(x):
+    return torch.cat([x, x.flip(-1)[..., :3]], -1) if x.size(-1) > 5 else x
+
+
+def a_whole_quotient(x):
+    if (x.size(-1) / 4).is_integer():
+        return x
+    return F.pad(x, (0, lack(x)))
+
+
+def a_trim_by_index(x):
+    if x.size(-1) > 20:
+        x = x.index_select(dim=-1, index=torch.arange(20, device=x.device))
+    return x
+
+
+def a_crop_or_none(x):
+    extra = lack(x)
+    return F.pad(x, (0, extra)).cumsum(-1)[..., : -extra or None]
+
+
 KINDS = [
+    *(a_pop_in_the_test, a_list_that_grows_later, by_the_device, blocks_of_one_value),
+    *(the_last_frame, a_slice_of_a_flip, a_whole_quotient, a_trim_by_index, a_crop_or_none),
+    an_assert_with_a_way_out,
     *(unless_a_multiple, early_return, conditional_expression, widths_from_a_branch),
     *(float_arithmetic, float_frames, other_roundings, pad_work_crop, a_list_of_widths),
     *(widths_or_none, a_helper_in_the_arm, too_short_to_reflect, pad_or_crop, crop_to_a_multiple),

@@ -127,8 +127,17 @@ def _stretch(source: Any, like: Any, axis: int, width: int, step: int) -> Any:
     )
     lengths = [width if i == axis else n for i, n in enumerate(like.shape)]
     chunks = [step if i == axis else c for i, c in enumerate(like.chunks)]
-    # A broadcast block is read-only, and user code often writes to its blocks.
-    return da.broadcast_to(source, lengths, tuple(chunks)).map_blocks(np.copy, meta=like._meta)
+
+    def stretched(part: Any) -> Any:
+        # A broadcast block is read-only, and user code often writes to its blocks.
+        return da.broadcast_to(part, lengths, tuple(chunks)).map_blocks(np.copy, meta=part._meta)
+
+    if not any(np.ma.isMaskedArray(each._meta) for each in (source, like)):
+        return stretched(source)
+    # Dask's broadcast drops a mask.
+    return da.ma.masked_array(
+        stretched(da.ma.getdata(source)), stretched(da.ma.getmaskarray(source))
+    )
 
 
 def _spread(x: Any, pad: AxisPad, fill: Any) -> Any:

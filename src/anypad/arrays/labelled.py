@@ -1,6 +1,6 @@
 """xarray's DataArray and Variable, with coordinates as `DataArray.pad` gives them."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,7 +33,7 @@ def pad(x: Any, spec: PadSpec, fills: Sequence[Any], out: Any = None) -> Any:
     data = narrowed.read(
         variable.to_base_variable(), lambda parts, axis: xr.Variable.concat(parts, x.dims[axis])
     ).data
-    fills = [pinned(_fill(fill, x.dims), x.dtype, spec, x.shape, narrowed) for fill in fills]
+    fills = [pinned(_fill(fill, x), x.dtype, spec, x.shape, narrowed) for fill in fills]
     return like(x, backend_for(data).pad(data, narrowed.spec, fills), spec)
 
 
@@ -52,12 +52,16 @@ def like(x: Any, data: Any, spec: PadSpec) -> Any:
     return type(x)(variable, _coordinates(x, spec), name=x.name)
 
 
-def _fill(value: Any, dims: tuple[Hashable, ...]) -> Any:
+def _fill(value: Any, x: Any) -> Any:
     """A labelled fill lines up with the data by the names of its axes."""
     if not isinstance(value, xr.DataArray | xr.Variable):
         return value
-    if not set(value.dims) <= set(dims):
+    if not set(value.dims) <= set(dims := x.dims):
         raise PadError(f"the value has the axes {value.dims}; give it some of {dims}")
+    own = getattr(x, "indexes", {})
+    for dim, labels in getattr(value, "indexes", {}).items():
+        if dim in own and len(labels) > 1 and not labels.equals(own[dim]):
+            raise PadError(f"the value has other labels on {dim!r}; give value.reindex_like(x)")
     return (value.variable if isinstance(value, xr.DataArray) else value).set_dims(dims).data
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anypad.arrays.array_api import ArrayBuilder
-from anypad.arrays.operands import check_unread_fill, named_dtype
+from anypad.arrays.operands import check_unread_fill, named_dtype, nests
 from anypad.arrays.operators import WITHOUT_PAD, by_operators
 from anypad.core.errors import PadError
 from anypad.core.fills import cast_fill, fill_shape, numpy_fill
@@ -41,10 +41,20 @@ def trues(like: Any, shape: Sequence[Size]) -> Any:
     return mx.ones(tuple(shape), mx.bool_)
 
 
+def _is_array(value: Any) -> bool:
+    return isinstance(value, mx.array)
+
+
+def _stacked(value: Any, x: Any, spec: PadSpec) -> Any:
+    if isinstance(value, list | tuple):
+        return mx.stack([_stacked(entry, x, spec) for entry in value])
+    return _fill(value, x, spec)
+
+
 def _fill(value: Any, x: Any, spec: PadSpec) -> Any:
     dtype = named_dtype(x.dtype)
-    if isinstance(value, list | tuple) and any(isinstance(v, mx.array) for v in value):
-        value = mx.stack([_fill(entry, x, spec) for entry in value])
+    if nests(value, _is_array):
+        value = _stacked(value, x, spec)
     if not isinstance(value, mx.array):
         fill = numpy_fill(value, dtype, spec, x.shape)
         # As bits, since MLX would narrow float64 on the way in.

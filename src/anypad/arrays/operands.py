@@ -1,6 +1,6 @@
 """Checks on `value` and `out` that every library shares."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -24,6 +24,12 @@ def named_dtype(dtype: Any) -> np.dtype[Any]:
     if name not in np.sctypeDict:
         import_module("ml_dtypes")  # teaches NumPy the names of the narrow floats
     return np.dtype(name)
+
+
+def nests(value: Any, is_array: Callable[[Any], bool]) -> bool:
+    """Whether it is a list that holds such an array, at any depth."""
+    listed = isinstance(value, list | tuple)
+    return listed and any(is_array(entry) or nests(entry, is_array) for entry in value)
 
 
 def check_unread_fill(given: np.dtype[Any], wanted: np.dtype[Any]) -> None:

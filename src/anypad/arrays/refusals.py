@@ -13,6 +13,7 @@ WAYS_OUT = {
     ("tensorflow", "SparseTensor"): f"{_DENSE} tf.sparse.to_dense(x)",
     ("tensorflow", "IndexedSlices"): f"{_DENSE} tf.convert_to_tensor(x)",
     ("tensorflow", "RaggedTensor"): f"{_DENSE} x.to_tensor()",
+    ("astropy.table", "Table"): "pad each of its columns",
     ("keras", "KerasTensor"): _KERAS,
     ("xarray", "Dataset"): "pad each variable, with x.map(lambda array: anypad.pad(array, ...))",
 }

@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from anypad.arrays.operands import check_unread_fill
+from anypad.arrays.operands import check_unread_fill, nests
 from anypad.arrays.operators import NO_PAD, by_operators, has_one_fill
-from anypad.core.errors import PadError
+from anypad.core.errors import PadError, brief
 from anypad.core.fills import cast_fill, fill_shape
 from anypad.core.sizes import INTEGERS, Size, is_known
 from anypad.core.spec import PadSpec
@@ -32,7 +32,15 @@ class _Dimensions:
         if not value.dtype.is_integer or value.shape.rank:
             raise TypeError("a size is one integer")
         known = tf.get_static_value(value)
-        return tf.cast(tf.reshape(value, []), tf.int32) if known is None else int(known)
+        if known is not None:
+            return int(known)
+        narrow = tf.cast(tf.reshape(value, []), tf.int32)
+        if value.dtype.size < 4 or value.dtype == tf.int32:
+            return narrow
+        message = "anypad: in a graph, a width or a bound must fit in int32"
+        fits = tf.debugging.assert_equal(tf.cast(narrow, value.dtype), value, message)
+        with tf.control_dependencies([fits]):
+            return tf.identity(narrow)
 
     def maximum(self, a: Size, b: Size) -> Size:
         return max(a, b) if is_known(a, b) else tf.maximum(a, b)
@@ -86,11 +94,13 @@ def trues(like: Any, shape: Sequence[Size]) -> Any:
 
 
 def _fill(value: Any, dtype: Any) -> Any:
-    if isinstance(value, list | tuple) and any(map(tf.is_tensor, value)):
+    if nests(value, tf.is_tensor):
         return tf.stack([_fill(entry, dtype) for entry in value])
     if tf.is_tensor(value) and value.dtype == dtype:
         return tf.convert_to_tensor(value)
     if dtype == tf.string:
+        if np.asarray(value).dtype == object:
+            raise TypeError(f"the value is {brief(value)}; give text for a tensor of strings")
         return tf.constant(np.asarray(value).astype(bytes if type(value) is bytes else str))
     wanted = np.dtype(dtype.as_numpy_dtype)
     if not tf.is_tensor(value):

@@ -94,6 +94,7 @@ class _Input:
         parts = re.split(
             r"\s*,\s*|\s+" if "," in shape or not shape[:1].isdigit() else r"\s*x\s*|\s+", shape
         )
+        parts = [] if found and found["dtype"] and not shape else parts  # a scalar
         if not found or not all(part.isdecimal() or part.isidentifier() for part in parts):
             raise PadError(
                 f"cannot read --input {brief(text)}; write sizes and names with commas, "
@@ -126,13 +127,18 @@ class Declared:
         """Its args, its kwargs and their dynamic shapes."""
         shapes, tensors = torch.export.ShapesCollection(), {}  # type: ignore[no-untyped-call]
         random = torch.Generator().manual_seed(0)
+        signature = inspect.signature(module.forward)
+        positional, longest = iter(signature.parameters), 1
         for number, each in enumerate(self._inputs):
+            name = each.name or next(positional, "")
             axes = [self._axes[n] if isinstance(n, str) else (n, None) for n in each.shape]
             size = torch.Size(length for length, _ in axes)
             if size.numel() > _MOST_ELEMENTS:
                 raise PadError(f"an input would have over {_MOST_ELEMENTS:,} elements; use less")
-            if "mask" in (each.name or "") or each.dtype is torch.bool:
+            if "mask" in name or each.dtype is torch.bool:
                 x = torch.ones(size, dtype=each.dtype)
+            elif "len" in name and len(size) < 2 and not each.dtype.is_floating_point:
+                x = torch.full(size, longest, dtype=each.dtype)
             elif each.dtype.is_floating_point or each.dtype is torch.uint8:
                 x = torch.randn(size, generator=random)
                 x = (x if each.dtype.is_floating_point else x.sigmoid() * 255).to(each.dtype)
@@ -140,10 +146,11 @@ class Declared:
                 x = torch.zeros(size, dtype=each.dtype)
             shapes[x] = {i: dim for i, (_, dim) in enumerate(axes) if dim is not None}
             tensors[each.name or number] = x
+            longest = [longest, *(length for length, dim in axes[1:] if dim is not None)][-1]
         args = tuple(x for key, x in tensors.items() if isinstance(key, int))
         kwargs = {key: x for key, x in tensors.items() if isinstance(key, str)}
         try:
-            (signature := inspect.signature(module.forward)).bind(*args, **kwargs)
+            signature.bind(*args, **kwargs)
         except TypeError as error:
             takes = brief(list(signature.parameters))
             raise PadError(

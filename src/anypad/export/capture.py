@@ -76,7 +76,7 @@ class _Attempt:
 
     def run(self, args: Any, kwargs: Any, options: dict[str, Any]) -> Captured:
         axes = declared_axes(self._module, args, kwargs, self._shapes)
-        ones = self._plan.general and any(axis.length == 1 and not axis.open for axis in axes)
+        ones = self._plan.general and any(axis.length == 1 and axis.must_vary for axis in axes)
         loops = hooks.looping_recurrences() if axes and self._plan.general else None
         with (
             preserved(self._module) as snapshots,
@@ -113,6 +113,7 @@ class _Attempt:
         with self._watching(snapshots, args, kwargs) as session:
             result = call(*args, **kwargs)
             session.copies.read((result, args, kwargs, list(self._module.buffers())))
+        session.copies.check_containers()
         if name := session.scalars.rewritten(stored_sizes(self._module)):
             raise Retry(name)
         session.guards.finish()

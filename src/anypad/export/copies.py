@@ -20,6 +20,7 @@ class Copies:
         self._twins: dict[int, list[tuple[int, str]]] = {}
         self._stale: dict[int, str] = {}
         self._alive: list[torch.Tensor] = []
+        self._containers: list[tuple[Any, list[Any], str]] = []
 
     def note(self, origin: torch.Tensor, copy: torch.Tensor, source: str) -> None:
         a, b = hooks.storage_of(origin), hooks.storage_of(copy)
@@ -27,6 +28,15 @@ class Copies:
             self._alive += origin, copy
             self._twins.setdefault(a, []).append((b, source))
             self._twins.setdefault(b, []).append((a, source))
+
+    def note_containers(self, containers: Iterable[Any], source: str) -> None:
+        """A merged list or dict is a copy too, which is right only if none of them changes."""
+        self._containers += [(each, _entries(each), source) for each in containers]
+
+    def check_containers(self) -> None:
+        for container, entries, source in self._containers:
+            if list(map(id, _entries(container))) != list(map(id, entries)):
+                raise Retry(source)
 
     def written(self, tensor: torch.Tensor) -> None:
         seen = [hooks.storage_of(tensor)]
@@ -41,3 +51,7 @@ class Copies:
         for tensor in tensors:
             if isinstance(tensor, torch.Tensor) and hooks.storage_of(tensor) in self._stale:
                 raise Retry(self._stale[hooks.storage_of(tensor)])
+
+
+def _entries(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else [*container]

@@ -34,6 +34,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 _INFIXES = {"FloorDiv": "//", "Mod": "%", "PythonMod": "%", "And": "and", "Or": "or"}
 _LONGEST_TEXT = 200
 _FAR = 2**40
+_WAS_DYNAMIC = "anypad_dynamic"
 _RELATIONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 
 
@@ -50,11 +51,17 @@ class Axis:
     """The named `Dim` of which the length is `scale` times, plus `offset`."""
     scale: int = 1
     offset: int = 0
+    dynamic: bool = False
+    """It was declared with `Dim.DYNAMIC`, which torch may not fix as it may `Dim.AUTO`."""
 
     @property
     def open(self) -> bool:
         """Whether the user left it to the model which sizes it takes."""
         return not self.root and self.low is None and self.high is None
+
+    @property
+    def must_vary(self) -> bool:
+        return self.dynamic or not self.open
 
     def allows(self, length: int) -> bool:
         inside = (self.low or 0) <= length and (self.high is None or length <= self.high)
@@ -71,7 +78,7 @@ def plain_dims(module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: 
         if isinstance(dim, str):
             return named.setdefault(dim, Dim(dim))
         if isinstance(dim, hooks.Hint) and dim.type == Dim.DYNAMIC.type:
-            return Dim.AUTO(min=dim.min, max=dim.max)
+            vars(dim := Dim.AUTO(min=dim.min, max=dim.max))[_WAS_DYNAMIC] = True
         return dim
 
     plain_tree = pytree.tree_map(plain, dynamic_shapes)
@@ -107,7 +114,8 @@ def _axes(name: str, value: Any, entry: Any) -> Iterator[Axis]:
             label = dim.__name__ if dim.__name__.isidentifier() else place
             yield Axis(label, length, low, high, root.__name__, one - offset, offset)
         elif isinstance(dim, hooks.Hint) and dim.type != Dim.STATIC.type:
-            yield Axis(place, length, dim.min or None, dim.max)
+            dynamic = dim.type == Dim.DYNAMIC.type or _WAS_DYNAMIC in vars(dim)
+            yield Axis(place, length, dim.min or None, dim.max, dynamic=dynamic)
 
 
 def computed(expr: Expr, part: Callable[[Expr], Any], call: Callable[..., Any]) -> Any:

@@ -78,6 +78,10 @@ class Integral:
 
     def _rewritten(self, expr: Expr) -> Expr:
         name = type(expr).__name__
+        if expr.func in (sympy.Eq, sympy.Ne):  # as torch writes `is_integer()`
+            for whole, number in (expr.args, expr.args[::-1]):
+                if type(whole).__name__ == "ToFloat" and whole.args[0] == sympy.floor(number):
+                    return expr.func(Mod(*self._ratio(number, guess=False)), 0)
         if name in _ROUNDINGS or (expr.is_Relational and not (expr.lhs - expr.rhs).is_integer):
             with contextlib.suppress(NotUnderstood):
                 return self._of_float(expr, guess=False)

@@ -1,12 +1,11 @@
 """What a capture assumes about sizes: each question that it asks is proved, harmless or kept."""
 
 import contextlib
-import linecache
 import re
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import sympy
@@ -14,7 +13,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from anypad.core.errors import PadWarning
-from anypad.export import hooks, sources
+from anypad.export import failures, hooks, sources
 from anypad.export.dims import Axis, Sizes
 from anypad.export.forms import flattened
 from anypad.export.hooks import Expr
@@ -144,7 +143,7 @@ class Guards:
             Doubt("", f"the capture fixed {axis.name} at the example's {axis.length}", None)
             for axis in self.sizes.axes
             if type(axis.length) is int
-            and not axis.open
+            and axis.must_vary
             and (axis.low or 1, axis.high) != (axis.length,) * 2
         ]
         for assumption, (point, limit) in self._kept.items():
@@ -237,6 +236,7 @@ class Guards:
         nearest = sources.callers()[:_NEAREST_FRAMES]
         required = _is_required(nearest)
         if required or not self._is_harmless(condition, nearest):
+            required = required and not failures.may_be_caught()
             self._hold(Assumption(condition, sources.current_line(), required))
         return answer
 
@@ -248,7 +248,7 @@ class Guards:
         strides = {self.sizes.read(stride) for x in tensors for stride in hooks.strides_of(x)}
         if (
             self.operator == "contiguous"
-            or any(_LAYOUT.search(frame.f_code.co_name) for frame in frames)
+            or any(_chooses_strides(frame.f_code) for frame in frames)
             or any(side.free_symbols and side in strides for side in condition.args)
         ):
             self.relied_on_layout = True
@@ -279,6 +279,10 @@ def name_of(func: Any) -> str:
     return str(func.__self__.__name__ if name == "__get__" else name.partition(".")[0])
 
 
+def _chooses_strides(code: CodeType) -> bool:
+    return bool(_LAYOUT.search(code.co_name)) and not sources.is_users(code.co_filename)
+
+
 def _is_condition(expr: Expr) -> bool:
     return bool(expr.is_Relational or expr.is_Boolean)
 
@@ -287,7 +291,7 @@ def _is_required(frames: list[FrameType]) -> bool:
     for frame in frames:
         code = frame.f_code
         if sources.is_users(code.co_filename):
-            return linecache.getline(code.co_filename, frame.f_lineno).split()[:1] == ["assert"]
+            return failures.is_asserted(frame)
         if _CHECK.match(code.co_name):
             return True
     return False

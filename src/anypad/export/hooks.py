@@ -100,6 +100,10 @@ def guards_suppressed(shape_env: Any) -> bool:
     return bool(shape_env._suppress_guards_tls())
 
 
+def is_stand_in(value: Any) -> bool:
+    return isinstance(value, FakeTensor)
+
+
 def holds_data(tensor: torch.Tensor) -> bool:
     return not isinstance(tensor, FakeTensor) and not tensor.is_meta
 

@@ -21,6 +21,21 @@ _TAKE_SIZES = {
 }
 
 
+def _max_pool1d(
+    x: Any,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """torch's own fixes the length. With indices, it calls another function, which does not."""
+    given = (kernel_size, 1), (stride or kernel_size, 1), (padding, 0), (dilation, 1)
+    pairs: Any = ([row, *([n] if isinstance(n, int) else n)] for n, row in given)
+    return torch.nn.functional.max_pool2d(x.unsqueeze(-2), *pairs, ceil_mode).squeeze(-2)
+
+
 class Operators(TorchFunctionMode):
     def __init__(self, session: Session) -> None:
         super().__init__()
@@ -44,6 +59,8 @@ class Operators(TorchFunctionMode):
             args, kwargs = self._with_sizes(name, args, kwargs)
         if name == "pad" and (widths := self._wrapping(*args, **kwargs)):
             func, args, kwargs = pad, (args[0], widths, "wrap"), {}
+        if name == "max_pool1d" and isinstance(args[0].shape[-1], torch.SymInt):
+            func = _max_pool1d
         session.copies.read((args, kwargs))
         target = kwargs.get("out", args[0] if args else None)
         writes = hooks.writes_to(target) if isinstance(target, torch.Tensor) else None

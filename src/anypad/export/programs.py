@@ -172,6 +172,21 @@ def nodes_of(program: ExportedProgram) -> list[fx.Node]:
     return [node for graph in graphs_of(program) for node in graph.nodes]
 
 
+def state_of(program: ExportedProgram) -> dict[str, fx.Node]:
+    """By name, each stored tensor that a call changes, with the operator that changes it."""
+    signature, found = program.graph_signature, {}
+    stored = {spec.arg.name: spec.target for spec in signature.input_specs if spec.target}
+    for node in program.graph.nodes:
+        first = next(iter(node.args), None)
+        if isinstance(first, fx.Node) and first.name in stored:
+            if hooks.writes_in_place(node):
+                found[stored[first.name]] = node
+            elif getattr(node.target, "is_view", False):
+                stored[node.name] = stored[first.name]
+    results = zip(program.graph.output_node().args[0], signature.output_specs, strict=True)
+    return found | {s.target: node for node, s in results if s.kind.name == "BUFFER_MUTATION"}
+
+
 def results_of(program: ExportedProgram) -> list[fx.Node]:
     """The operators that give a tensor which no later one overwrites."""
 

@@ -44,6 +44,8 @@ class Session:
     """Whether the graph differs from torch's own by now."""
     arm: "Arm | None" = None
     stores: int = 0
+    mutated: list[tuple[Any, Any]] = field(default_factory=list)
+    """Each list, dict or set whose method the open tests called, and what it held before."""
     stored: set[tuple[int, str]] = field(default_factory=set)
     """The attributes that this call has set, by their owner's `id`."""
     _adopted: set[int] = field(default_factory=set)

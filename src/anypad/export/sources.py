@@ -3,6 +3,7 @@
 import inspect
 import re
 import sysconfig
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from types import FrameType
@@ -37,13 +38,19 @@ def callers() -> list[FrameType]:
     return frames
 
 
-def current_line() -> str:
-    """The innermost line of the model. While a graph is traced again, that of its node."""
+def model_frames() -> Iterator[FrameType]:
+    """Those of the model's own code within the capture, innermost first."""
     for frame in callers():
         if is_users(path := frame.f_code.co_filename) and not path.startswith("<eval_with_key>"):
-            return f"{path}:{frame.f_lineno}"
-        if frame.f_globals.get("__name__", "").startswith(EXPORTERS):
-            break
+            yield frame
+        elif frame.f_globals.get("__name__", "").startswith(EXPORTERS):
+            return
+
+
+def current_line() -> str:
+    """The innermost line of the model. While a graph is traced again, that of its node."""
+    for frame in model_frames():
+        return f"{frame.f_code.co_filename}:{frame.f_lineno}"
     return user_line(torch.fx.traceback.get_current_meta().get("stack_trace"))
 
 

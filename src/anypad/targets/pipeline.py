@@ -1,6 +1,7 @@
 """The one way from a torch module to any target: capture, convert, verify, report."""
 
 import logging
+import re
 import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,7 +13,7 @@ from torch.export import ExportedProgram
 from anypad.core.errors import PadError
 from anypad.export import sources
 from anypad.export.capture import capture, check_call
-from anypad.export.programs import Captured, Ranges, read_program
+from anypad.export.programs import Captured, Ranges, read_program, state_of
 from anypad.lowering.report import BRANCH, CAPTURE, Finding, Report, Status
 from anypad.targets import Profile
 from anypad.targets.built import TIME_LIMIT, Built, Source
@@ -21,6 +22,7 @@ from anypad.verify.module import Comparison
 from anypad.verify.worker import Failure, Worker
 
 _progress = logging.getLogger("anypad.verify")
+_NO_CACHE = " For a Hugging Face model, build it with use_cache=False."
 
 
 def of_module(profile: Profile, module: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Source:
@@ -30,11 +32,12 @@ def of_module(profile: Profile, module: Any, args: Any, kwargs: Any, dynamic_sha
         captured = capture(module, args, kwargs, dynamic_shapes, {}, tidy=True)
     except PadError:
         raise
-    except Exception as error:  # the user's code, or whatever torch meets in it
+    except (Exception, SystemExit) as error:  # the user's code, or whatever torch meets in it
         stack = "".join(traceback.format_tb(error.__traceback__))
-        where = f" at {line}" if (line := sources.user_line(stack)) else ""
+        where = f" at {line}" if (line := sources.user_line(stack))[:1] not in "<" else ""
         cause = Failure.of(error, first_paragraph=True).message
-        raise PadError(f"torch cannot capture the module{where}: {cause}") from error
+        hint = _NO_CACHE * bool(re.search(r"Found .*Cache.* in output", cause))
+        raise PadError(f"torch cannot capture the module{where}: {cause}{hint}") from error
     return Source(profile, captured, Examples(captured, (args, kwargs or {})), module)
 
 
@@ -95,6 +98,11 @@ def _of_capture(captured: Captured) -> Iterator[Finding]:
         yield Finding(
             where=CAPTURE, form="", status=status, reason=doubt.words, source=doubt.source
         )
+    for name, node in state_of(captured.program).items():
+        reason = f"it keeps state in {name!r} between calls, and only a first call is converted"
+        reason += "; pass the state in and out instead"
+        source = sources.user_line(node.meta.get("stack_trace"))
+        yield Finding(where=CAPTURE, form="", status=Status.UNKNOWN, reason=reason, source=source)
 
 
 def _proved(captured: Captured) -> Iterator[str]:

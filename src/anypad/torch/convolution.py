@@ -127,7 +127,9 @@ class _Convolution(torch.autograd.Function):
         ctx.save_for_backward(x, weight, *[f if isinstance(f, Tensor) else None for f in fills])
         ctx.plan, ctx.shape = plan, padded.shape
         ctx.fills = [None if isinstance(fill, Tensor) else fill for fill in fills]
-        return _convolve(padded, weight, bias, plan)
+        y = _convolve(padded, weight, bias, plan)
+        # Without a batch it is a view, which no later operator could change in place.
+        return y if x.ndim == weight.ndim else y.detach()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:

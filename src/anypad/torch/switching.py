@@ -5,6 +5,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 from torch import Tensor, jit, nn
@@ -77,13 +78,16 @@ def set_padding(
 def convolve(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
     """Takes the place of the layer's own method that pads and convolves."""
     padding = layer.padding
+    if is_sequence(padding):  # torch repeats a single width for each axis.
+        padding = tuple((int(width),) * 2 for width in padding)
+        padding = padding[0] if len(padding) == 1 else padding
     return conv(
         x,
         weight,
         bias,
-        stride=layer.stride,
-        padding=tuple(zip(padding, padding, strict=True)) if is_sequence(padding) else padding,
-        dilation=layer.dilation,
+        stride=tuple(map(int, layer.stride)),
+        padding=padding,
+        dilation=tuple(map(int, layer.dilation)),
         groups=layer.groups,
         mode=layer.padding_mode,
     )
@@ -104,8 +108,8 @@ def _is_switched(layer: nn.Module) -> bool:
 def _pads(layer: Any) -> bool:
     padding: Any = getattr(layer, "padding", 0)
     if is_sequence(padding):
-        return any(isinstance(width, int) and width for width in padding)
-    return padding == "same" or (isinstance(padding, int) and padding != 0)
+        return any(isinstance(width, Integral) and width for width in padding)
+    return padding == "same" or (isinstance(padding, Integral) and padding != 0)
 
 
 def _refusal(layer: nn.Module) -> str | None:
@@ -115,7 +119,10 @@ def _refusal(layer: nn.Module) -> str | None:
     if isinstance(layer, jit.ScriptModule):
         return "it is compiled by TorchScript; switch the model before that"
     if not isinstance(layer, _STOCK):
-        return f"a {type(layer).__name__} pads on its own" if _pads(layer) else None
+        from anypad.torch import Pad
+
+        pads = isinstance(layer, Pad) or _pads(layer)
+        return f"a {type(layer).__name__} pads on its own" if pads else None
     replaced = CONV_METHOD in vars(layer) and not _is_switched(layer)
     for method in ("forward", CONV_METHOD):
         replaced |= getattr(type(layer), method) not in [getattr(s, method) for s in _STOCK]

@@ -16,6 +16,7 @@ from anypad.export.read import PADS, PIECES, TorchPad, pads_of
 from anypad.tvm import hooks
 from anypad.tvm.hooks import Converter, Expr, TorchScope
 from anypad.tvm.pads import PadWriter
+from anypad.tvm.slices import sliced
 from anypad.tvm.torch_sizes import OPERATORS, ProgramSizes, name_of, scalar_tensor
 
 _aten = torch.ops.aten
@@ -44,7 +45,9 @@ def imported(
 ) -> Any:
     program = _prepared(without_floats(captured, exact_only=True).program, decompose)
     options = keep_params_as_input, unwrap_unit_return_tuple, no_bind_return_tuple
-    return hooks.import_program(program, (*options, custom_convert_map), _converters)
+    return hooks.import_program(
+        program, (*options, custom_convert_map), partial(_converters, captured)
+    )
 
 
 def _prepared(program: torch.export.ExportedProgram, decompose: bool) -> Any:
@@ -66,13 +69,16 @@ def _decompose_pad(x: Any, widths: Any, mode: str = "constant", value: Any = Non
     return _aten.constant_pad_nd.default(x, widths, 0.0 if value is None else float(value))
 
 
-def _converters(scope: TorchScope, stock: dict[str, Converter]) -> dict[str, Converter]:
+def _converters(
+    captured: Captured, scope: TorchScope, stock: dict[str, Converter]
+) -> dict[str, Converter]:
     own = _Converters(scope)
     table: dict[str, Converter] = {
         **stock,
         **{name: partial(own.sizes.operator, stock=stock.get(name)) for name in OPERATORS},
         **{name: partial(own.item, stock[name]) for name in _ITEMS},
         **{name: partial(own.with_size, stock[name]) for name in _WITH_SIZES if name in stock},
+        "slice.Tensor": partial(sliced, scope, own.sizes, captured.sizes, stock["slice.Tensor"]),
         "sym_size.int": own.sizes.length,
         "div.Tensor_mode": partial(own.quotient, stock["div.Tensor_mode"]),
         "index_select.default": partial(own.index_select, stock["index_select.default"]),

@@ -47,6 +47,8 @@ class Comparison:
         elif self._collect(given):
             if finding := self._compare():
                 self._findings.append(finding)
+            elif not any(np.any(y) for _, wanted in self._trials for y in wanted):
+                self._unknown("every output was 0 on every input; give inputs of your own")
             count = len(self._trials)
             compared = f"Compared with {self._reference} on {count} input{'s' * (count > 1)}."
             labels = "; ".join(call.label for call, _ in self._trials)

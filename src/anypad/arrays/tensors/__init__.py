@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from anypad.arrays.operands import check_out
-from anypad.arrays.tensors import cpu, lowered, native, quantized, shortcut
+from anypad.arrays.tensors import cpu, hooks, lowered, native, quantized, shortcut
 from anypad.arrays.tensors.dimensions import Dimensions, shape
 from anypad.arrays.tensors.fills import tensor_fill
 from anypad.arrays.tensors.memory import in_reach
@@ -51,6 +51,11 @@ def pad(x: torch.Tensor, spec: PadSpec, fills: Sequence[Any], out: Any = None) -
 def stack(arrays: Sequence[torch.Tensor]) -> Any:
     if arrays[0].is_quantized:
         return quantized.stack(arrays)
+    if any(hooks.is_thin_subclass(x) and vars(x) for x in arrays):
+        raise TypeError(
+            f"each {type(arrays[0]).__name__} has attributes of its own, and a batch has room for "
+            "one set; pad each with anypad.pad_to, and batch them with their own library"
+        )
     return torch.stack(list(arrays))
 
 

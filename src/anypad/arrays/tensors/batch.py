@@ -5,8 +5,18 @@ from typing import Any
 
 import torch
 
+from anypad.arrays.tensors import hooks
 from anypad.arrays.tensors.lent import view
-from anypad.arrays.tensors.memory import NO_MEMORY, PLAIN_TYPES, is_watched, numpy_dtype
+from anypad.arrays.tensors.memory import (
+    NO_MEMORY,
+    PLAIN_TYPES,
+    allocated,
+    is_watched,
+    numpy_dtype,
+    typed_view,
+)
+
+__all__ = ["empty", "typed_view", "views", "with_gradient"]
 
 Sides = Callable[[int], tuple[int, int]]
 
@@ -25,6 +35,16 @@ def views(items: Sequence[Any]) -> tuple[Any, ...] | None:
     except NO_MEMORY:
         return None
     return arrays if arrays[0].dtype == meaning else tuple(a.view(meaning) for a in arrays)
+
+
+def empty(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    strides, step = [], 1
+    for length in reversed(shape):
+        strides.append(step)
+        step *= length or 1
+    if step >= 2**63:
+        raise MemoryError(f"cannot allocate a tensor of shape {shape}")
+    return allocated(lambda _: hooks.empty_strided(shape, tuple(strides[::-1]), dtype), shape)
 
 
 def with_gradient(items: Sequence[torch.Tensor], batch: torch.Tensor, sides: Sides) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from anypad.arrays.operands import check_unread_fill
+from anypad.arrays.operands import check_unread_fill, nests
 from anypad.arrays.tensors.memory import in_reach, numpy_dtype, resolved, typed_view, untraced
 from anypad.core.fills import cast_fill, fill_shape, numpy_fill
 from anypad.core.sizes import Size
@@ -21,9 +21,8 @@ def tensor_fill(value: Any, x: torch.Tensor, spec: PadSpec, shape: Sequence[Size
     dtype = numpy_dtype(x.dtype)
     if isinstance(value, torch.SymInt) and _holds(x.dtype, value):
         value = torch.full((), cast(int, value), dtype=x.dtype, device=x.device)
-    elif isinstance(value, list | tuple) and any(map(torch.is_tensor, value)):
-        # Each is cast alone: their common type might round one.
-        value = torch.stack([_as_tensor(entry, x, dtype) for entry in value])
+    elif nests(value, torch.is_tensor):
+        value = _stacked(value, x, dtype)
     elif isinstance(value, list | tuple):
         value = [_specialized(entry) for entry in value]
     if not isinstance(value, torch.Tensor):
@@ -34,6 +33,13 @@ def tensor_fill(value: Any, x: torch.Tensor, spec: PadSpec, shape: Sequence[Size
     # A trace would freeze the lengths in `placed`, and follows those of `value.shape`.
     lengths = (value.shape[axis] for axis, n in enumerate(given) if n != 1)
     return _as_tensor(value, x, dtype).reshape([1 if n == 1 else next(lengths) for n in placed])
+
+
+def _stacked(value: Any, x: torch.Tensor, dtype: np.dtype[Any]) -> torch.Tensor:
+    """Each entry is cast alone: their common type might round one."""
+    if isinstance(value, list | tuple):
+        return torch.stack([_stacked(entry, x, dtype) for entry in value])
+    return _as_tensor(value, x, dtype)
 
 
 def constant(values: Fill, dtype: torch.dtype, device: torch.device) -> torch.Tensor:

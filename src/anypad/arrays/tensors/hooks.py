@@ -26,6 +26,12 @@ def _empty_strided(shape: Sequence[int], strides: Sequence[int], dtype: torch.dt
     return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
 
 
+def is_thin_subclass(x: torch.Tensor) -> bool:
+    """Whether it is an ordinary tensor in another class, and no stand-in of torch's own."""
+    own = type(x).__module__.startswith("torch.")
+    return not own and type(x).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+
+
 # Without one of these, the answer is the cautious one: pads then run in torch's own operators.
 transforming = private("torch._C:_are_functorch_transforms_active", _yes)
 dispatch_modes = private("torch._C:_len_torch_dispatch_stack", _yes)

@@ -6,13 +6,14 @@ only what is known to have no lasting effect is allowed.
 
 import builtins
 import contextlib
+import copy
 import inspect
 import logging
 import warnings
 import weakref
 from collections.abc import Callable
 from functools import partial
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,7 @@ _PURE_BUILTINS = {
 _PURE_PACKAGES = {"math", "_operator", "itertools", "_functools", "torch", "anypad", "typing"}
 _UNCHANGING = (str, tuple, int, float, range, slice, frozenset, torch.Tensor, Pending)
 _READING_METHODS = {"get", "items", "keys", "values", "index", "count", "copy"}
+_OF_MODULES = {"forward", "parameters", "buffers", "children", "modules"}
 # Keyed by `id`, since code objects of two files can be equal.
 _REWRITTEN: dict[int, CodeType | None] = {}
 
@@ -63,6 +65,12 @@ def route(session: Session, function: Any, runtime: ModuleType) -> Any:
         return partial(own, session, function)
     if session.arm is not None:
         return _in_arm(session, session.arm.path, function, runtime)
+    owner = function.__self__ if isinstance(function, BuiltinMethodType) else None
+    changes = type(owner) in (list, dict, set) and function.__name__ not in _READING_METHODS
+    if changes and session.guards.held:
+        session.mutated.append((owner, copy.copy(owner)))
+    if isinstance(code := getattr(function, "__code__", None), CodeType):
+        session.snapshots.watch_globals(code, function.__globals__)
     if isinstance(function, torch.nn.Module):
         adopt(session, function, runtime)
     if session.merged and _package(function) == "torch" and not isinstance(function, type):
@@ -74,6 +82,8 @@ def adopt(session: Session, module: torch.nn.Module, runtime: ModuleType) -> Non
     """Give this one instance a rewritten `forward` and hooks, for as long as the capture lasts."""
     if session.remember(module):
         forward = module.forward
+        if isinstance(code := getattr(forward, "__code__", None), CodeType):
+            session.snapshots.watch_globals(code, forward.__globals__)
         if (new := _followed(forward, runtime)) is not forward:
             vars(module)["forward"] = new
         for table in hooks.hooks_of(module):
@@ -181,6 +191,8 @@ def _is_pure(function: Any, owner: Any) -> bool:
     if isinstance(function, type) and issubclass(function, BaseException | tuple):
         return True
     name = getattr(function, "__name__", "")
+    if isinstance(owner, torch.nn.Module) and name not in _READING_METHODS | _OF_MODULES:
+        return False
     return (
         isinstance(owner, _UNCHANGING)
         or (name in _PURE_BUILTINS and function is getattr(builtins, name))

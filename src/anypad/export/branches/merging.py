@@ -3,6 +3,7 @@
 import ast
 import dis
 import traceback
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import FrameType, FunctionType, ModuleType
@@ -10,7 +11,7 @@ from typing import Any
 
 import sympy
 
-from anypad.export import sources
+from anypad.export import failures, sources
 from anypad.export.branches import rewriting
 from anypad.export.branches.paths import Path, Refused, explore, refill
 from anypad.export.branches.pending import Arm
@@ -54,7 +55,7 @@ def merge(session: Session, site: Site, frame: FrameType, runtime: ModuleType) -
             path.undo()
 
     paths = _that_go_on(session, site, list(explore(session.sizes, run)))
-    merger = Merger(session, paths, site.source)
+    merger = Merger(session, paths, site.source, _unshared(session, site, frame))
     changed = {key: pair[0] for path in paths for key, pair in path.changed.items()}
     contents = [merger.contents([container] * len(paths)) for container in changed.values()]
     fell = [path.value.variables for path in paths if isinstance(path.value, Fell)]
@@ -75,11 +76,22 @@ def merge(session: Session, site: Site, frame: FrameType, runtime: ModuleType) -
     return Outcome(not fell, merger.realise(value), variables)
 
 
+def _unshared(session: Session, site: Site, frame: FrameType) -> set[int]:
+    """The `id` of each list or dict that goes by no other name than one which the site assigns."""
+    code, variables = frame.f_code, frame.f_locals
+    given = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    names = Counter(map(id, (*variables.values(), *frame.f_globals.values())))
+    own = (id(variables[name]) for name in site.assigned - {*given} if name in variables)
+    return {key for key in own if names[key] == 1 and not session.snapshots.holds(key)}
+
+
 def _that_go_on(session: Session, site: Site, paths: list[Path]) -> list[Path]:
     """A path that ends in the model's own `raise` is a size that the model does not take."""
     stopped = sympy.Or(*(path.condition for path in paths if _raised(path.error)))
     if stopped != sympy.false and not session.sizes.domain.at_example(stopped):
-        session.guards.keep(Assumption(~stopped, site.source, required=True))
+        session.guards.keep(
+            Assumption(~stopped, site.source, required=not failures.may_be_caught())
+        )
         paths = [path for path in paths if not _raised(path.error)]
     for path in paths:
         if isinstance(path.error, Refused):

@@ -14,6 +14,7 @@ import torch
 
 from anypad.compat.torch import MODES
 from anypad.core.spec import Mode
+from anypad.export import hooks
 from anypad.export.branches.paths import Path, Refused
 from anypad.export.hooks import Expr
 
@@ -46,6 +47,9 @@ class Pending:
     twist: tuple[str, int, Expr] | None = None
     """A flip or a repeat, with its axis and length. Only `cat` can make a border of it."""
     derived_from: bool = False
+    derived: bool = False
+    """It may be a view of another, which a write to it would have to change too."""
+    writes: int = 0
 
     @property
     def lengths(self) -> list[Expr]:
@@ -78,12 +82,24 @@ class Pending:
         if self.twist:
             raise Refused("it works on a flipped or repeated tensor")
         self.derived_from = True
-        return replace(self, derived_from=False, **changes)
+        return replace(self, derived_from=False, derived=True, **changes)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
+        if name.startswith("__") or not (hasattr(torch.Tensor, name) or hasattr(self.origin, name)):
             raise AttributeError(name)
+        if name in ("is_cpu", "is_cuda", "is_mps"):
+            return self.device.type == name.removeprefix("is_")
+        if not callable(getattr(torch.Tensor, name, None)):
+            raise Refused(f"an arm reads {name}")
         return partial(self._method, name)
+
+    def __mul__(self, other: Any) -> Any:
+        return self._method("mul", other)
+
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Any:
+        return self * -1
 
     def _method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return self.arm.run(name, (self, *args), kwargs)
@@ -115,6 +131,8 @@ class Arm:
         self.path, self._size = path, size
 
     def run(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if name in _CASTS and len(args) == 1 and not kwargs:
+            name, args = "to", (*args, getattr(torch, name))
         if (method := getattr(self, f"op_{_SAME.get(name, name)}", None)) is None:
             raise Refused(f"an arm calls {name}")
         if "input" in kwargs:
@@ -127,7 +145,8 @@ class Arm:
         if isinstance(x, Pending):
             return x
         lengths = tuple(map(self._size, x.shape))
-        return Pending(self, x, lengths, x.dtype, x.device, tuple(range(x.ndim)))
+        order, writes = tuple(range(x.ndim)), hooks.writes_to(x)
+        return Pending(self, x, lengths, x.dtype, x.device, order, writes=writes)
 
     def _step(self, x: Pending, step: Step) -> Pending:
         """`step.axis` is one of `x`'s own."""
@@ -197,15 +216,42 @@ class Arm:
         return steps
 
     def op___getitem__(self, x: Pending, index: Any) -> Pending:
+        items = list(index) if isinstance(index, tuple) else [index]
+        if x.twist and x.twist[0] == "flip" and not any(item is None for item in items):
+            return self._crop_of_flipped(x, x.twist[1], index)
+        if len(items) > 1 and items[0] is ... and type(items[-1]) is int and items[-1] in (0, -1):
+            return self._end(self.op___getitem__(x, (*items[:-1], slice(None))), items[-1])
         x, steps = x.but(), self._crops(x, index)
         for axis, step in enumerate(steps):
-            x = self.op_unsqueeze(x, axis) if step is None else self._step(x, step)
+            x = self._inserted(x, axis) if step is None else self._step(x, step)
         return x
+
+    def _crop_of_flipped(self, x: Pending, flipped: int, index: Any) -> Pending:
+        steps, x = self._crops(x, index), replace(x, twist=None)
+        for step in filter(None, steps):
+            mirrored = replace(step, before=step.after, after=step.before)
+            x = self._step(x, mirrored if step.axis == flipped else step)
+        return self.op_flip(x, flipped)
+
+    def _end(self, x: Pending, index: int) -> Pending:
+        """`x[..., 0]` or `x[..., -1]`. The axis is hidden until one is inserted again."""
+        x = self.op_narrow(x, -1, index, 1)
+        return x.but(order=x.order[:-1])
+
+    def op_arange(self, end: Any, dtype: Any = torch.int64, device: Any = None) -> Pending:
+        """Only `index_select` can use it."""
+        block = self._block([length := self._size(end)], 0, dtype, device or "cpu")
+        return replace(block, fill=None, twist=("range", 0, length))
+
+    def op_index_select(self, x: Pending, dim: int, index: Any) -> Pending:
+        if not (isinstance(index, Pending) and index.twist and index.twist[0] == "range"):
+            raise Refused("an arm picks elements")
+        return self.op_narrow(x, dim, 0, index.twist[2])
 
     def op___setitem__(self, block: Pending, index: Any, value: Any) -> None:
         """`block[..., :n] = x` makes the block a padded `x`."""
         x, steps = self.of(value), self._crops(block, index)
-        if block.origin is not None or block.derived_from or x.dtype != block.dtype:
+        if not _is_own_block(block) or x.dtype != block.dtype:
             raise Refused("an arm writes into a tensor")
         for step, room, length in zip(steps, block.lengths, x.lengths, strict=True):
             if step is None or not self.path.proves(
@@ -254,7 +300,7 @@ class Arm:
         if part.dtype != x.dtype or not all(proves(sympy.Eq(*pair)) for pair in pairs):
             return None
         if part.origin is None:
-            return Step(dim, *widths, fill=part.fill)
+            return None if part.fill is None else Step(dim, *widths, fill=part.fill)
         same = part.origin is x.origin and (part.order, part.steps[: len(x.steps)]) == (
             x.order,
             x.steps,
@@ -311,8 +357,24 @@ class Arm:
         return self.op_permute(x, dims)
 
     def op_unsqueeze(self, x: Pending, dim: int) -> Pending:
-        dim %= x.ndim + 1
-        return x.but(order=(*x.order[:dim], None, *x.order[dim:]))
+        return self._inserted(x, dim % (x.ndim + 1))
+
+    def _inserted(self, x: Pending, dim: int) -> Pending:
+        hidden = min({*range(len(x.start))} - {*x.order}, default=None)
+        return x.but(order=(*x.order[:dim], hidden, *x.order[dim:]))
+
+    def op_view(self, x: Pending, *shape: Any) -> Pending:
+        """It may insert axes of length 1, and take them out again."""
+        own = [pair for pair in zip(x.order, x.lengths, strict=True) if pair[0] is not None]
+        order: list[int | None] = []
+        for length in map(self._size, _listed(shape)):
+            kept = bool(own) and (length == -1 or self.path.proves(sympy.Eq(length, own[0][1])))
+            if not kept and length != 1:
+                raise Refused("an arm reshapes a tensor")
+            order.append(own.pop(0)[0] if kept else None)
+        if own:
+            raise Refused("an arm reshapes a tensor")
+        return x.but(order=tuple(order))
 
     def op_squeeze(self, x: Pending, dim: int) -> Pending:
         if x.order[dim] is not None:
@@ -340,11 +402,36 @@ class Arm:
             return x
         if x.origin is not None or x.fill not in (0, 1):
             raise Refused("an arm casts data")
-        return x.but(dtype=dtype, device=device)
+        return self._block(x.lengths, x.fill, dtype, device)
+
+    def op_type(self, x: Pending, dtype: Any = None) -> Any:
+        if isinstance(dtype, torch.dtype):
+            return self.op_to(x, dtype)
+        name = _TYPE_NAMES.get(x.dtype) if x.device.type == "cpu" else None
+        if name is None or dtype not in (None, *_TYPE_NAMES.values()):
+            raise Refused("an arm casts data")
+        return self.op_to(x, *(t for t, n in _TYPE_NAMES.items() if n == dtype)) if dtype else name
+
+    def op_mul(self, x: Pending, other: Any) -> Pending:
+        exact = {torch.float32: (int, float), torch.float64: (int, float), torch.int64: (int,)}
+        if x.origin is not None or x.fill != 1 or type(other) not in exact.get(x.dtype, ()):
+            raise Refused("an arm calls mul")
+        return self._block(x.lengths, other, x.dtype, x.device)
+
+    def op_fill_(self, x: Pending, value: Any) -> Pending:
+        if not _is_own_block(x):
+            raise Refused("an arm writes into a tensor")
+        x.fill = self._block(x.lengths, value, x.dtype, x.device).fill
+        return x
+
+    def op_zero_(self, x: Pending) -> Pending:
+        return self.op_fill_(x, 0)
 
     def _block(self, lengths: Sequence[Expr], fill: Any, dtype: Any, device: Any) -> Pending:
         if not isinstance(fill, int | float):
             raise Refused("an arm fills with a value that is not known")
+        if not dtype.is_floating_point and abs(fill) > 2**53:
+            raise Refused("torch's pad would round its fill")
         order = tuple(range(len(lengths)))
         return Pending(self, None, tuple(lengths), dtype, torch.device(device), order, fill=fill)
 
@@ -379,7 +466,17 @@ class Arm:
         return self.op_full_like(x, 1, **options)
 
 
-_SAME = {"concat": "cat", "concatenate": "cat", "type_as": "to", "swapaxes": "transpose"}
+_SAME = {
+    **{"concat": "cat", "concatenate": "cat", "type_as": "to", "swapaxes": "transpose"},
+    **{"reshape": "view", "empty": "zeros", "new_empty": "new_zeros", "empty_like": "zeros_like"},
+}
+_CASTS = ("long", "int", "bool", "half", "float", "double")
+_TYPE_NAMES = {torch.float32: "torch.FloatTensor", torch.int64: "torch.LongTensor"}
+
+
+def _is_own_block(x: Pending) -> bool:
+    """Whether it is a block of one value, whose memory nothing else shares."""
+    return x.origin is None and not (x.derived or x.derived_from or x.twist)
 
 
 def _listed(values: Sequence[Any]) -> Sequence[Any]:

@@ -16,6 +16,7 @@ from typing import Any
 
 from anypad.export.branches.definitions import codes_in, definition_of
 from anypad.export.branches.sites import SCOPES, Scope, Site, can_run_alone
+from anypad.export.failures import needs_all
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _NAME = "anypad_function"
@@ -60,6 +61,10 @@ def _decides(node: ast.AST) -> bool:
     """Whether Python takes the truth of an operand to evaluate this."""
     if isinstance(node, ast.Compare):  # of two shapes, say
         return len(node.ops) > 1 or isinstance(node.ops[0], ast.Eq | ast.NotEq | ast.In | ast.NotIn)
+    if isinstance(node, ast.Subscript):  # `x[: -extra or None]` has no one bound, but one result
+        slices = (part for part in ast.walk(node.slice) if isinstance(part, ast.Slice))
+        choices = (isinstance(part.upper, ast.BoolOp | ast.IfExp) for part in slices)
+        return isinstance(node.ctx, ast.Load) and any(choices)
     if isinstance(node, ast.Call):
         return isinstance(node.func, ast.Name) and node.func.id in ("any", "all", "bool")
     return isinstance(node, ast.BoolOp) or isinstance(getattr(node, "op", None), ast.Not)
@@ -180,7 +185,8 @@ class _Rewriter(ast.NodeTransformer):
         return _at(node, ast.IfExp(test, self.hook("result"), plain))
 
     def visit_Assert(self, node: ast.Assert) -> Any:
-        return _at(node, ast.Assert(self._quietly(node.test), node.msg))
+        visit = self._quietly if needs_all(node.test) else self.visit
+        return _at(node, ast.Assert(visit(node.test), node.msg))
 
     def visit_match_case(self, node: ast.match_case) -> Any:
         return ast.match_case(

@@ -1,5 +1,6 @@
 """What rewritten code calls. On a thread with no capture, each of these changes nothing."""
 
+import copy
 import sys
 import threading
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ import torch
 
 from anypad.export.branches import calls, merging
 from anypad.export.branches.merging import Fell, Outcome
-from anypad.export.branches.paths import Refused
+from anypad.export.branches.paths import Refused, refill
 from anypad.export.branches.pending import Pending
 from anypad.export.branches.sites import Site
 from anypad.export.branches.values import UNBOUND, Choice
@@ -24,6 +25,7 @@ class _Test:
     session: Session
     depth: int
     stores: int
+    mutated: int
 
 
 def call(function: Any) -> Any:
@@ -35,8 +37,10 @@ def begin() -> _Test | None:
     """Hold back what the test that follows assumes."""
     if (session := current()) is None or session.arm is not None:
         return None
+    if not session.guards.held:
+        session.mutated.clear()
     session.guards.held.append([])
-    return _Test(session, len(session.guards.held) - 1, session.stores)
+    return _Test(session, len(session.guards.held) - 1, session.stores, len(session.mutated))
 
 
 def merged(test: _Test | None, value: Any, site: Site) -> bool:
@@ -45,11 +49,18 @@ def merged(test: _Test | None, value: Any, site: Site) -> bool:
         session, why = test.session, ""
         # A test that stores something must not run twice.
         if session.stores == test.stores and site.source not in session.banned:
+            # The arms run the test again, so a `pop` in it must find what it took.
+            mutated = session.mutated[test.mutated :]
+            after = [(container, copy.copy(container)) for container, _ in mutated]
+            for container, contents in reversed(mutated):
+                refill(container, contents)
             try:
                 _last.merged = merging.merge(session, site, sys._getframe(1), sys.modules[__name__])
                 return True
             except Refused as refusal:
                 why = f"it was not merged, since {refusal}"
+                for container, contents in after:
+                    refill(container, contents)
         for assumption in held:
             session.guards.keep(replace(assumption, why=why))
     _last.outcome = [value]

@@ -1,12 +1,13 @@
 """One value for what each path left in a variable."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
 import sympy
 import torch
 
+from anypad.export import hooks
 from anypad.export.branches.paths import Path, Refused
 from anypad.export.branches.pending import ZERO, Pending, Step
 from anypad.export.copies import Retry
@@ -34,14 +35,27 @@ class _Padded:
     steps: list[Step]
     shares_memory: bool
     """Whether the eager result is a view of the origin on some path."""
+    writes: int
+    """How often the origin had been written to when the arms read it."""
     tensor: torch.Tensor | None = None
+
+
+@dataclass(eq=False)
+class _Scalar:
+    number: Any
+    dtype: torch.dtype
 
 
 class Merger:
     """`merge` only plans, and `realise` adds to the graph. So a refusal leaves no pad behind."""
 
-    def __init__(self, session: Session, paths: Sequence[Path], source: str) -> None:
+    def __init__(
+        self, session: Session, paths: Sequence[Path], source: str, unshared: Set[int] = frozenset()
+    ) -> None:
         self._session, self._paths, self._source = session, paths, source
+        self._unshared = unshared
+        self._stands_for: dict[int, list[Any]] = {}
+        """By the `id` of a plan, the older containers that other names still refer to."""
         self._plans: dict[tuple[int, ...], tuple[Sequence[Any], Any]] = {}
         self._new: dict[int, Any] = {}
         """By `id`, each container that was planned, and then the one made from it."""
@@ -86,8 +100,12 @@ class Merger:
         raise Refused("its arms give values of different forms")
 
     def realise(self, plan: Any) -> Any:
+        if isinstance(plan, _Scalar):
+            return torch.tensor(plan.number, dtype=plan.dtype)
         if isinstance(plan, _Padded):
             if plan.tensor is None:
+                if hooks.writes_to(plan.origin) != plan.writes:
+                    raise Retry(self._source)
                 plan.tensor = padded(plan.origin, plan.steps)
                 if plan.shares_memory:
                     self._session.copies.note(plan.origin, plan.tensor, self._source)
@@ -99,6 +117,8 @@ class Merger:
                 items = {key: self.realise(plan[key]) for key in keys}
                 made = build(items if isinstance(plan, dict) else list(items.values()))
                 self._new[id(plan)] = build, made
+                if older := self._stands_for.get(id(plan)):
+                    self._session.copies.note_containers([made, *older], self._source)
                 self._plans[(id(plan),)] = (), plan  # keeps its `id` taken
             return made
         return plan
@@ -117,11 +137,16 @@ class Merger:
             return self._number(self._flag(sympy.Or(*(sympy.And(*case) for case in cases))))
         numbers = [self._session.scalars.integer(value) for value in values]
         if all(number is not None for number in numbers):
-            return self._number(self._select([self._session.sizes.read(n) for n in numbers]))
+            number = self._number(self._select([self._session.sizes.read(n) for n in numbers]))
+            tensors = all(isinstance(value, torch.Tensor) for value in values)
+            return _Scalar(number, first.dtype) if tensors else number
         if all(isinstance(value, torch.Tensor | Pending) for value in values):
             return self._tensor(values)
         if alike and kind in (list, dict):
-            return self.contents(values)
+            plan, pairs = self.contents(values), zip(self._paths, values, strict=True)
+            older = (value for path, value in pairs if id(value) not in path.fresh)
+            self._stands_for[id(plan)] = [each for each in older if id(each) not in self._unshared]
+            return plan
         if all(type(value) in (tuple, torch.Size) for value in values):
             return self._planned(self.contents(values), kind)
         if alike and hasattr(kind, "_make"):
@@ -169,7 +194,8 @@ class Merger:
                 steps.append(replace(like, before=number(before), after=number(after)))
         self.merged_any |= bool(steps)
         views = any(all(_only_crops(step) for step in route) for route in routes)
-        return _Padded(origin, steps, views) if steps else origin
+        writes = (value.writes for value in values if isinstance(value, Pending))
+        return _Padded(origin, steps, views, min(writes)) if steps else origin
 
 
 def _only_crops(step: Step) -> bool:

@@ -12,8 +12,10 @@ from anypad.onnx.reader import Spelling
 from anypad.onnx.targets import backend
 from anypad.onnx.targets.backend import COMMON_TYPES, Backend, refused, unless
 from anypad.onnx.windows.reader import WindowSite
+from anypad.onnx.windows.readings import DROPS_THE_LAST_WINDOW
 
 _SPARSE = "where SAME has a stride past the window"
+_MISINFERS = "may fail or go wrong later, since it infers another length than it computes"
 
 
 def faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
@@ -67,6 +69,10 @@ def window_faults(site: WindowSite) -> Iterator[Verdict]:
         yield refused(f"has no {site.op} for float64")
     if site.is_pool:
         yield backend.up_to_three_axes(site)
+    if site.op == "AveragePool" and site.dequantized and site.states_dilations:
+        yield refused("takes no `dilations` on a quantized average")
+    if site.long_output_shape:
+        yield refused("takes only the spatial axes in `output_shape`")
     for _, slide, length in site.axes:
         if site.transposed:
             yield from _transposed_faults(site, slide, length)
@@ -83,6 +89,11 @@ def window_faults(site: WindowSite) -> Iterator[Verdict]:
 def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
     if max(slide.before, slide.after) >= slide.kernel:
         yield refused("takes only `pads` that are under the kernel's length")
+    if slide.rounds_up and site.counts_padding and site.dequantized:
+        fault = "counts what `ceil_mode` adds to a quantized average"
+        yield unless(site, slide.widths(length)[1], slide.after, Status.WRONG, fault)
+    if slide.rounds_up and site.feeds_others and site.opset < DROPS_THE_LAST_WINDOW:
+        yield unless(site, slide.late_start(length), -1, Status.CONDITIONAL, _MISINFERS)
     if slide.is_same and slide.reach > slide.kernel:
         yield Verdict(Status.WRONG, "leaves the dilation out of SAME")
     elif slide.is_same and _takes_the_fast_pool(site):
@@ -98,6 +109,10 @@ def _takes_the_fast_pool(site: WindowSite) -> bool:
 
 
 def _transposed_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
+    if slide.output_padding >= slide.stride:
+        yield refused("takes only an `output_padding` that is under the stride")
+    if slide.is_same and slide.output_padding and site.feeds_others:
+        yield Verdict(Status.CONDITIONAL, _MISINFERS)
     if slide.output_length is not None:
         fault = "takes no `output_shape` that is a stride past the windows"
         most = slide.spread(length) + slide.stride - 1

@@ -15,6 +15,7 @@ from anypad.onnx.targets.backend import COMMON_TYPES, NARROW_64, Backend, refuse
 from anypad.onnx.windows.reader import WindowSite
 
 _INT32 = np.iinfo(np.int32)
+_PADS_INTEGERS = "pads a quantized average with the integer 0, and not with the zero point"
 
 
 def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
@@ -90,6 +91,8 @@ def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdi
     padded = any(each.before or each.after for each in site.slides)
     if not padded:
         yield backend.scales_a_short_window(site, slide, length)
+    if site.counts_padding and site.zero_point and not all(map(is_zero, slide.stated(length))):
+        yield Verdict(Status.WRONG, _PADS_INTEGERS)
     if slide.is_same and site.indices and not is_zero(slide.stated(length)[0]):
         yield backend.unless_fixed(site, Status.WRONG, "leaves SAME out of a pool with indices")
     if slide.is_same and slide.ceil_mode and site.op == "MaxPool":
@@ -119,6 +122,21 @@ def _transposed_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator
             yield backend.unless_fixed(site, Status.WRONG, "does not crop under SAME")
 
 
+def _merged(pad: Site, window: WindowSite) -> Verdict:
+    """It merges a pad with zeros into the window operator behind it."""
+    if backend.mode_of(pad) != "constant" or pad.fills != (0,) or not pad.spec.active:
+        return RUNS
+    if window.op == "AveragePool" and window.zero_point:
+        return Verdict(Status.WRONG, _PADS_INTEGERS)
+    if window.transposed:
+        lost = bool(window.spec.active)
+    else:
+        lost = window.op in ("Conv", "AveragePool") and window.slides[0].is_same
+        lost = lost and not window.fixed
+    fault = f"may give a wrong shape once it is merged into the {window.op}"
+    return Verdict(Status.CONDITIONAL, fault) if lost else RUNS
+
+
 def _runs_body(node: ir.Node) -> Verdict:
     body = node.attributes.get_graph("body") if node.op_type == "Scan" else None
     if body is not None and any(
@@ -137,6 +155,7 @@ BACKEND = Backend(
     _window_faults,
     _runs_body,
     runs_functions=False,
+    merged=_merged,
     float32_remainders=True,
     faulty_in_widths=frozenset({"Abs"}),
 )

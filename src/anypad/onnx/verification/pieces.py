@@ -12,7 +12,7 @@ from onnx import GraphProto, NodeProto, helper
 from anypad.lowering.report import Status
 from anypad.lowering.target import Verdict
 from anypad.onnx import files, protos
-from anypad.onnx.verification import graphs, meaning, windows, words
+from anypad.onnx.verification import graphs, meaning, quantized, windows, words
 from anypad.onnx.verification.compare import outputs_difference, tolerance
 from anypad.onnx.verification.graphs import PADDED, Place, Scope, kind
 from anypad.onnx.verification.reference import Reference, UnsupportedError
@@ -63,7 +63,8 @@ def cut_out(
     for place in places:
         if cut := cutter.cut(place):
             shapes = [[call.shape for call in t.trace.calls.get(place, ())] for t in trials]
-            group = groups.setdefault((cut.likeness, repr(shapes)) if cut.likeness else place, [])
+            key = (cut.likeness, repr((shapes, cut.zero_point))) if cut.likeness else place
+            group = groups.setdefault(key, [])
             group.append(place)
             cuts.setdefault(group[0], cut)
     watched = {place: [*cut.inputs, *filter(None, cut.operands)] for place, cut in cuts.items()}
@@ -92,7 +93,10 @@ def cut_out(
                     continue
                 # Real values may be all alike, as in a mask, and hide a wrong index.
                 made_up = [_distinct(data, rng, kind(node) != "Pad")] if cut.any_data else []
-                for x in made_up if made_up and place in cases else [data, *made_up]:
+                arrays = made_up if made_up and place in cases else [data, *made_up]
+                if cut.zero_point is not None and data.dtype == np.float32:
+                    arrays = [quantized.made_up(data, cut.zero_point, rng)]
+                for x in arrays:
                     if kind(node) == "Pad":
                         expected = [meaning.apply(call, x)]
                     else:
@@ -102,7 +106,10 @@ def cut_out(
                     room[place] -= sum(y.nbytes for y in (*feed.values(), *expected))
     for first, *alike in groups.values():
         if found := cases.get(first):
-            model = cutter.model(cuts[first].graph, [case.feed for case in found])
+            cut = cuts[first]
+            if cut.zero_point is not None and found[0].feed[cut.inputs[0]].dtype == np.float32:
+                quantized.enclose(cut.graph, cut.inputs[0], cut.zero_point)
+            model = cutter.model(cut.graph, [case.feed for case in found])
             yield Piece(first, model, found, tolerance(model.proto), tuple(alike))
 
 
@@ -126,6 +133,8 @@ class _Cut(NamedTuple):
     """A window operator's other inputs."""
     likeness: bytes | None
     """For a window operator that stands as it was, all that decides its padding but the shape."""
+    zero_point: NDArray[Any] | None
+    """For an average of quantized data."""
 
 
 class _Cutter:
@@ -176,7 +185,10 @@ class _Cutter:
         names, likeness = [place.name for place in inputs], None
         if kind(original) != "Pad" and self._after[pad] == original:
             likeness = self._likeness(original, pad.scope)
-        return _Cut(graph, names, not self._steers(data, pad), operands, likeness)
+        zero_point = quantized.zero_point_of(
+            original, lambda name: self._before[_find(self._before, pad.scope, name)]
+        )
+        return _Cut(graph, names, not self._steers(data, pad), operands, likeness, zero_point)
 
     def _within(self, node: NodeProto, pad: Place) -> bool:
         if kind(node) in _GLUE:

@@ -38,6 +38,10 @@ WHOLE = "the whole model"
 DECLARED = "the declared sizes"
 TIME_LIMIT = 600
 _FLOAT32_STEP = 2e-7
+_NO_PAD_ALONE = (
+    "; no pad alone is wrong, so look at the other operators, "
+    "or run check, which knows where the target merges a pad with its neighbours"
+)
 _EXTRAS = {"onnxruntime": "onnx", "onnxruntime_qnn": "qnn"}
 progress = logging.getLogger("anypad.verify")
 
@@ -225,7 +229,7 @@ class Verification:
         if not alike and meaning.status in (Status.WRONG, Status.REFUSED):
             return meaning
         if whole.status is Status.WRONG:
-            hint = "; no pad alone is wrong, so look at the other operators" * bool(pads)
+            hint = _NO_PAD_ALONE * bool(pads)
             return RUNS if alike else Verdict(whole.status, whole.reason + hint)
         operator = named_operator(self._fixed, whole.reason)
         if alike and (operator == "Pad" or any(operator in reason for reason in alike)):

@@ -25,6 +25,7 @@ class Form:
 
 
 def forms(site: WindowSite) -> Iterator[Form]:
+    site = replace(site, states_dilations=site.dilated, long_output_shape=False)
     if site.idle_indices:
         site = replace(site, indices=False, column_major=False)
     return _transposed(site) if site.transposed else _sliding(site)

@@ -16,6 +16,9 @@ from anypad.onnx.analysis.walk import Analysis
 from anypad.onnx.analysis.windows import POOLS, QUANTIZED, Slide, slides
 from anypad.onnx.reader import name_of, source_of, type_name
 
+# A target may move a DequantizeLinear past these.
+_PASS_INTEGERS = ("Identity", "MaxPool", "Pad", "Relu", "Reshape", "Transpose", "Unsqueeze")
+
 
 @dataclass(frozen=True)
 class WindowSite:
@@ -37,6 +40,15 @@ class WindowSite:
     idle_indices: bool = False
     """Whether nothing reads those places."""
     sizes: Arithmetic = SYMBOLS
+    dequantized: bool = False
+    """Its data was integers, on which a target may run it instead."""
+    zero_point: bool = False
+    """Among those integers, a zero may be another number than 0."""
+    feeds_others: bool = False
+    """Another operator reads its result."""
+    states_dilations: bool = False
+    long_output_shape: bool = False
+    """Its `output_shape` also has the batch and the channels."""
 
     @property
     def is_pool(self) -> bool:
@@ -120,6 +132,7 @@ def window_site(node: ir.Node, facts: Analysis) -> WindowSite:
         )
     except TypeError:
         raise NotUnderstood("its attributes are not valid ONNX") from None
+    dequantizer = _dequantizer(data)
     site = WindowSite(
         node.op_type,
         tuple(found),
@@ -132,11 +145,29 @@ def window_site(node: ir.Node, facts: Analysis) -> WindowSite:
         indices=indices,
         column_major=indices and bool(order),
         idle_indices=not any(value.uses() or value.is_graph_output() for value in node.outputs[1:]),
+        dequantized=dequantizer is not None,
+        zero_point=dequantizer is not None and _has_zero_point(dequantizer, facts),
+        feeds_others=bool(node.outputs[0].uses()),
+        states_dilations="dilations" in node.attributes,
+        long_output_shape=len(node.attributes.get_ints("output_shape") or ()) > len(found),
     )
     for axis, slide, length in site.axes:
         if cause := _no_result(site, slide, length):
             raise NotUnderstood(f"ONNX gives it no result: on axis {axis}, {cause}")
     return site
+
+
+def _dequantizer(data: ir.Value) -> ir.Node | None:
+    node = data.producer()
+    while node is not None and node.op_type in _PASS_INTEGERS and node.inputs and node.inputs[0]:
+        node = node.inputs[0].producer()
+    return node if node is not None and node.op_type == "DequantizeLinear" else None
+
+
+def _has_zero_point(dequantizer: ir.Node, facts: Analysis) -> bool:
+    if (zero_point := (*dequantizer.inputs, None, None)[2]) is None:
+        return False
+    return (constant := facts[zero_point].constant) is None or bool(np.any(constant))
 
 
 def _no_result(site: WindowSite, slide: Slide, length: Size) -> str:

@@ -139,6 +139,8 @@ class FormWriter:
         pads = [slide.before for slide in site.slides] + [slide.after for slide in site.slides]
         extras = [slide.output_padding for slide in site.slides]
         given |= {k: v for k, v in (("pads", pads), ("output_padding", extras)) if any(v)}
+        if not site.states_dilations:
+            given.pop("dilations", None)
         if not site.counts_padding:
             given.pop("count_include_pad", None)
         if not site.column_major:
