@@ -1,4 +1,4 @@
-"""The figures of docs/convert.md and docs/executorch.md, which `make bench-models` prints."""
+"""The speed of converted models in docs/results.md, which `make bench-models` prints."""
 
 import logging
 import statistics

@@ -1,4 +1,4 @@
-"""The figures of docs/onnx-support.md: `make bench-models`. Downloads one Piper voice (64 MB)."""
+"""The figures for real ONNX files in docs/results.md. Downloads one Piper voice (64 MB)."""
 
 import statistics
 import subprocess

@@ -1,8 +1,11 @@
 import re
 import runpy
+import textwrap
 from pathlib import Path
 
 import pytest
+import torch
+from torch import nn
 
 ROOT = Path(__file__).parents[2]
 
@@ -43,3 +46,17 @@ def test_the_demo_prints_what_the_readme_shows(capsys):
     assert [row.split()[1] for row in rows] == ["right", "WRONG"] * 2
     assert [row.split()[-1] for row in rows] == ["right"] * 4
     assert "\n".join(rows) in (ROOT / "README.md").read_text("utf-8")
+
+
+def test_the_example_for_onnx_files_runs(tmp_path, monkeypatch):
+    forward, example = re.findall(
+        r"(?s)```python\n(.*?)```", (ROOT / "docs/deployment.md").read_text("utf-8")
+    )
+    exec("def forward(self, x):\n" + textwrap.indent(forward, " "), scope := {"F": nn.functional})
+    net = type("Net", (nn.Module,), {"forward": scope["forward"]})()
+    net.first, net.second = nn.Conv1d(1, 2, 7), nn.Conv1d(2, 2, 4, stride=4)
+    sizes = ({2: torch.export.Dim("n", min=8)},)
+    monkeypatch.chdir(tmp_path)
+    torch.onnx.export(net.eval(), (torch.randn(1, 1, 21),), "net.onnx", dynamic_shapes=sizes)
+    exec(example, {})
+    assert Path("net.tvm.onnx").stat().st_size

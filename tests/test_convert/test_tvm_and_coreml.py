@@ -4,6 +4,7 @@ import sys
 
 import coremltools as ct
 import numpy as np
+import pytest
 import torch
 import torch.nn.functional as F
 from support.converting import along, convert, noise, same, trouble
@@ -44,6 +45,19 @@ def test_a_tvm_library_runs_without_anypad(tmp_path):
     np.save(tmp_path / "x.npy", x := noise(1, 2, 37))
     subprocess.run([sys.executable, "-c", WITHOUT_ANYPAD], cwd=tmp_path, check=True)
     assert same(np.load(tmp_path / "y.npy"), module(x))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[..., 2:] + x[..., :-2],
+        lambda x: F.pad(x, (0, -x.size(-1) % 4), "replicate")[..., : x.size(-1)] * x,
+        lambda x: torch.cat([x[..., -3:], x[..., 1::2]], -1),
+    ],
+    ids=["both ends", "back to the length", "a tail and a step"],
+)
+def test_tvm_crops_a_dynamic_axis_by_a_slice(function):
+    assert convert(function, "tvm", noise(1, 2, 9), **along(2, 5, 20)).report.ok
 
 
 def test_each_claim_about_tvms_own_importer():

@@ -327,7 +327,8 @@ def a_trim_by_index(x):
 
 def a_crop_or_none(x):
     extra = lack(x)
-    return F.pad(x, (0, extra)).cumsum(-1)[..., : -extra or None]
+    y = F.pad(x, (0, extra)).cumsum(-1)
+    return y[..., : -extra or None]
 
 
 KINDS = [

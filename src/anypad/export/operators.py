@@ -33,7 +33,8 @@ def _max_pool1d(
     """torch's own fixes the length. With indices, it calls another function, which does not."""
     given = (kernel_size, 1), (stride or kernel_size, 1), (padding, 0), (dilation, 1)
     pairs: Any = ([row, *([n] if isinstance(n, int) else n)] for n, row in given)
-    return torch.nn.functional.max_pool2d(x.unsqueeze(-2), *pairs, ceil_mode).squeeze(-2)
+    pool: Any = torch.nn.functional.max_pool2d
+    return pool(x.unsqueeze(-2), *pairs, ceil_mode).squeeze(-2)
 
 
 class Operators(TorchFunctionMode):
