@@ -12,6 +12,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
+import numpy as np
 import onnx
 import onnxruntime
 from support import runtimes
@@ -35,6 +36,7 @@ from anypad.verify.worker import Failure
 # One graph in so many runs on each of the slower runtimes. Primes, so that each meets every step.
 EVERY = {"tvm": 499, "ort-qnn": 101, "openvino": 53}
 _WINDOW_SHARE = 1e-5
+_CUBE_FITS = 1e12
 
 
 @dataclass
@@ -138,6 +140,8 @@ def _faults(drawn, whole, runs, target, real, tally):
                 yield f"the fixed model {words} at n={size}"
     if not real or not fixed.report.ok:
         return
+    if any(np.abs(y).max(initial=0) > _CUBE_FITS for y in wanted.values()):
+        return  # The reference of an LpPool sums in float64, and a runtime in float32.
     models = [fixed.model]
     if changed and anypad.onnx.check(drawn.model, target, dims=drawn.dims, accept=FROZEN).ok:
         models.append(drawn.model)

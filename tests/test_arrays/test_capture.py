@@ -16,6 +16,7 @@ from torch.export import Dim, export
 import anypad
 from anypad import crop_to, pad, pad_same, pad_to, stack
 from anypad.arrays import tensors
+from anypad.kernel import is_native
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -137,6 +138,7 @@ def test_compile_once_for_every_size():
     assert counter.frame_count == 1
 
 
+@pytest.mark.skipif(not is_native, reason="Inductor needs the compiler that the kernel lacked")
 def test_inductor_forward_and_backward():
     def call(x, fill):
         return pad(pad_to(x, multiple=4, mode="reflect"), {1: 1}, value=fill)

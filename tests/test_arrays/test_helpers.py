@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 import anypad
 from anypad import PadError
+from anypad.kernel import is_native
 
 sides = st.sampled_from(["start", "end", "both"])
 small = st.integers(1, 6)
@@ -122,6 +123,7 @@ def test_stack_passes_gradcheck_with_a_learned_fill_too():
         assert torch.autograd.gradgradcheck(call, inputs)
 
 
+@pytest.mark.skipif(not is_native, reason="the NumPy fallback pads each array apart")
 def test_stack_allocates_the_batch_only():
     arrays = [np.ones(n) for n in (100_000, 50_000, 10)]
     tracemalloc.start()

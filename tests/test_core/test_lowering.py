@@ -107,11 +107,25 @@ def test_every_strategy_gives_the_formula(data, target):
     np.testing.assert_array_equal(got, pad_by_formula(x, PadSpec(tuple(pads)), FILLS), strict=True)
 
 
-def test_the_ladder_stops_at_the_first_rung_that_is_proved():
-    def rungs(pad, length, target):
-        site = Site(PadSpec((pad,)), (length,), sizes=SYMBOLS)
-        return [step.rung for step in choose(site, target).steps]
+def rungs(pad, length, target):
+    site = Site(PadSpec((pad,)), (length,), sizes=SYMBOLS)
+    return [step.rung for step in choose(site, target).steps]
 
+
+def test_a_target_pays_for_what_it_lacks_only_where_something_may_be_empty():
+    able = Target(only_constant_growth)
+    lacking = replace(able, lacks=frozenset({"empty repeat", "empty border"}))
+    for low, rung in ((0, Rung.BORDERS), (1, Rung.SLICES)):
+        edge = AxisPad(0, 0, unknown("w", low), "edge")
+        assert rungs(edge, 5, able) == [Rung.SLICES]
+        assert rungs(edge, 5, lacking) == [rung]
+    signed = AxisPad(0, -2, unknown("w", 0), "wrap")
+    assert rungs(signed, unknown("n", 2), able)[0] is Rung.CROP
+    assert rungs(signed, unknown("n", 2), lacking) == [Rung.GATHER]
+    assert rungs(signed, unknown("n", 3), lacking)[0] is Rung.CROP
+
+
+def test_the_ladder_stops_at_the_first_rung_that_is_proved():
     target, reflect = Target(only_constant_growth), AxisPad(0, 3, 3, "reflect")
     assert rungs(AxisPad(0, 0, 0), 5, target) == []
     assert rungs(AxisPad(0, 1, -1), 5, target) == [Rung.NATIVE, Rung.CROP]

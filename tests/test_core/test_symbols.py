@@ -47,3 +47,7 @@ def test_proofs_see_through_a_maximum():
     assert SYMBOLS.proves(SYMBOLS.minimum(N, M), N)
     assert SYMBOLS.proves(0, (N - 1) // 2)
     assert not SYMBOLS.proves(SYMBOLS.maximum(N, M), N)
+
+
+def test_a_remainder_is_no_larger_than_a_dividend_that_is_not_negative():
+    assert bounds(unknown("k", 0, 2) % N) == (0, 2)

@@ -1,5 +1,6 @@
 """A short, seeded run of the fuzzer. `make fuzz` is the long one."""
 
+import pytest
 from support import fuzz
 from support.random_graphs import STEPS
 
@@ -14,3 +15,16 @@ def test_no_false_fact_no_wrong_result_and_no_false_ok():
     assert tally.counts["openvino: right"] > 3
     assert tally.counts["onnxruntime: lone windows run"] > 20
     assert tally.counts["lone windows rewritten"] > 10
+
+
+@pytest.mark.parametrize(
+    ("target", "seeds"),
+    [
+        ("onnxruntime", [5579, 9886, 15422, 17395, 18205]),
+        ("openvino", [2544, 5406, 11607, 17172, 19345, 30690]),
+        ("ort-qnn", [3232, 14241, 18180, 18281, 19796]),
+    ],
+)
+def test_what_the_long_run_has_found(target, seeds):
+    tally = fuzz.fuzz(seeds, every={target: 1})
+    assert tally.counts["graphs that run"] and not tally.faults

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from anypad.core.reals import NotUnderstood
 from anypad.core.sizes import is_known
-from anypad.lowering.choose import choose
+from anypad.lowering.choose import Rung, Strategy, choose
 from anypad.lowering.emit import emit
 from anypad.lowering.report import Finding, Status, WindowFinding
 from anypad.lowering.target import RUNS, Site, Verdict, worst
@@ -106,7 +106,10 @@ def without_functions(found: Plan, inside_one: bool) -> Plan:
 
 
 def _merged(pad: PadNode, site: Site, facts: Analysis, backend: Backend) -> Verdict:
-    verdicts = []
+    verdicts, data = [], pad.node.inputs[0]
+    source = None if data is None else data.producer()
+    if source is not None and source.op_type in backend.faulty_sources and site.spec.active:
+        verdicts.append(Verdict(Status.WRONG, f"takes another fill behind a {source.op_type}"))
     for node in _readers(pad.node):
         with contextlib.suppress(NotUnderstood):  # That operator's own finding is then unknown.
             verdicts += (
@@ -165,8 +168,17 @@ def _rewrite(found: Plan, pad: PadNode, site: Site, facts: Analysis, backend: Ba
     ):
         doubt = "its widths are computed from a shape in a way that was not understood"
         after = worst([after, Verdict(Status.UNKNOWN, doubt)])
+    if computed and not backend.empty_gathers and _may_gather_nothing(strategy, site):
+        fault = "may crash at a fixed size at which the crop leaves nothing"
+        after = worst([after, Verdict(Status.CONDITIONAL, fault)])
     fix = f"cast to {carrier}, then " * bool(carrier) + strategy.describe()
     return replace(found, after=after, fix=fix, write=write)
+
+
+def _may_gather_nothing(strategy: Strategy, site: Site) -> bool:
+    result = site.spec.output_shape(site.shape, site.sizes)
+    whole = (pad for step in strategy.steps if step.rung is Rung.GATHER for pad in step.spec.axes)
+    return not all(site.sizes.proves(1, result[pad.axis]) for pad in whole)
 
 
 def _simplify_widths(

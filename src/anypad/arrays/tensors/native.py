@@ -84,8 +84,10 @@ def gradient(grad: torch.Tensor, spec: PadSpec, shape: Sequence[int]) -> Any:
     if usual and (out := try_gradient_tensor(grad, pads_of(spec), tuple(shape))) is not None:
         return out
     kernel = kernel_for(grad)
-    if kernel is None or grad.dtype not in _SUMMED or (kernel is cpu and not is_native):
+    if kernel is None or grad.dtype not in _SUMMED:
         return _gradient_by_operators(grad, spec, shape)
+    if kernel is cpu and not is_native:
+        return empty_like(grad, shape).copy_(_gradient_by_operators(grad, spec, shape))
     if again:
         return _Gradient.apply(grad, spec, shape)  # type: ignore[no-untyped-call]
     out = empty_like(grad, shape)

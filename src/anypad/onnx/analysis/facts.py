@@ -44,6 +44,8 @@ class Fact:
     """Computed from some tensor's shape."""
     opaque: bool = False
     """Computed from some tensor's shape, by a step that is not understood."""
+    vast: bool = False
+    """It may be near the end of int64, where sums and products cannot be regrouped."""
     disputed: bool = False
     """ONNX's inference may give it other lengths than the run does."""
     operators: frozenset[str] = frozenset()

@@ -1,7 +1,7 @@
 """Whether a tensor's type holds the expressions that were worked out for it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -9,7 +9,7 @@ from anypad.core.reals import FLOAT32_EXACT, NotUnderstood, Real
 from anypad.core.sizes import Size
 from anypad.core.symbols import Bound, Symbolic, bounds, denominator, operation, terms, unknowns
 from anypad.onnx.analysis.facts import LONGEST_AXIS, Dimension, Fact, Origin
-from anypad.onnx.analysis.scalars import Condition
+from anypad.onnx.analysis.scalars import ELEMENTWISE, Condition
 
 _EXACT = {
     ir.DataType.INT64: 2**63,
@@ -45,6 +45,20 @@ def exact_below(fact: Fact, origins: Mapping[Symbolic, Origin]) -> float:
             raise NotUnderstood
         limit = min(limit, longest)
     return limit
+
+
+def may_be_vast(node: ir.Node, inputs: Sequence[Fact | None], result: Fact) -> bool:
+    """A sum or a product that could not be followed may have overflowed, or come near to it."""
+    if result.dtype != ir.DataType.INT64 or node.op_type in ("Mod", "Shape", "Size"):
+        return False
+    grows = node.op_type in ("Add", "Mul", "Sub") and not result.folded
+    return grows or any(fact.vast for fact in inputs if fact is not None)
+
+
+def regroups_a_vast_value(node: ir.Node, inputs: Sequence[Fact | None]) -> bool:
+    """`3 * (v % 7) % 7` is `3 * v % 7` only while `3 * v` fits."""
+    computes = node.op_type in ELEMENTWISE or node.op_type in ("Clip", "Mod", "Range")
+    return computes and any(fact.vast for fact in inputs if fact is not None)
 
 
 def stays_small(fact: Fact) -> bool:

@@ -35,7 +35,12 @@ from anypad.onnx.analysis.facts import (
     Span,
 )
 from anypad.onnx.analysis.folding import INTEGER_TYPES, constant_of, fold
-from anypad.onnx.analysis.precision import exact_below, stays_small
+from anypad.onnx.analysis.precision import (
+    exact_below,
+    may_be_vast,
+    regroups_a_vast_value,
+    stays_small,
+)
 from anypad.onnx.analysis.ranges import Range, Ranges
 from anypad.onnx.analysis.shapes import DISPUTED, output_shapes
 
@@ -162,11 +167,14 @@ class Analysis:
             and first.size <= LARGEST_FOLDED
         ):
             try:
+                if regroups_a_vast_value(node, inputs):
+                    raise NotUnderstood
                 first.content = fold(node, inputs, first, self.opset)
                 self.exact_below = min(self.exact_below, exact_below(first, self.origins))
             except NotUnderstood:
                 first.content = None
             first.folded = first.content is not None
+            first.vast = may_be_vast(node, inputs, first)
         return facts
 
     def _trace(self, node: ir.Node, inputs: list[Fact | None], result: Fact) -> None:
@@ -176,7 +184,7 @@ class Analysis:
         measures = node.op_type in ("Shape", "Size")
         used = [] if measures else [fact for fact in inputs if fact is not None]
         used += [self[value] for body in bodies(node) for value in body.outputs]
-        result.from_shapes = measures or any(fact.from_shapes for fact in used)
+        result.from_shapes = measures or result.vast or any(fact.from_shapes for fact in used)
         if result.from_shapes:
             result.opaque = not result.folded or any(fact.opaque for fact in used)
             result.operators = frozenset({node.op_type}).union(*(fact.operators for fact in used))

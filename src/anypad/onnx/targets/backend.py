@@ -54,6 +54,10 @@ class Backend:
     """What goes wrong in its other releases. `fix` mends these too."""
     merged: Callable[[Site, WindowSite], Verdict] = lambda pad, window: RUNS
     """What goes wrong when it merges a native Pad into the window operator behind it."""
+    faulty_sources: frozenset[str] = frozenset()
+    """The operators behind which a native Pad gets another fill."""
+    empty_gathers: bool = True
+    """Whether it survives a Gather of nothing once the sizes are fixed."""
     faulty_in_widths: frozenset[str] = frozenset()
     """The operators that it gets wrong on the way from a shape to a width."""
     folds_shapes: bool = False

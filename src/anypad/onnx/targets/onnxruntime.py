@@ -92,8 +92,9 @@ def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdi
     if slide.rounds_up and site.counts_padding and site.dequantized:
         fault = "counts what `ceil_mode` adds to a quantized average"
         yield unless(site, slide.widths(length)[1], slide.after, Status.WRONG, fault)
-    if slide.rounds_up and site.feeds_others and site.opset < DROPS_THE_LAST_WINDOW:
-        yield unless(site, slide.late_start(length), -1, Status.CONDITIONAL, _MISINFERS)
+    if slide.ceil_mode and site.feeds_others and site.opset < DROPS_THE_LAST_WINDOW:
+        late = -1 - slide.shortfall(length) if slide.is_same else slide.late_start(length)
+        yield unless(site, late, -1, Status.CONDITIONAL, _MISINFERS)
     if slide.is_same and slide.reach > slide.kernel:
         yield Verdict(Status.WRONG, "leaves the dilation out of SAME")
     elif slide.is_same and _takes_the_fast_pool(site):

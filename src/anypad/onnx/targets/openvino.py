@@ -15,6 +15,7 @@ from anypad.onnx.targets.backend import COMMON_TYPES, NARROW_64, Backend, refuse
 from anypad.onnx.windows.reader import WindowSite
 
 _INT32 = np.iinfo(np.int32)
+_MISSES = "may crash where a stride steps over all of the data"
 _PADS_INTEGERS = "pads a quantized average with the integer 0, and not with the zero point"
 
 
@@ -83,6 +84,13 @@ def _window_faults(site: WindowSite) -> Iterator[Verdict]:
             yield from _transposed_faults(site, slide, length)
         elif site.is_pool:
             yield from _pool_faults(site, slide, length)
+        elif _may_miss_the_data(site, slide, slide.before, length):
+            yield refused(_MISSES)
+
+
+def _may_miss_the_data(site: WindowSite, slide: Slide, before: Size, length: Size) -> bool:
+    proves = site.sizes.proves
+    return not (proves(before + 1, slide.reach) or proves(slide.stride + 1, length + slide.reach))
 
 
 def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
@@ -91,6 +99,9 @@ def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdi
     padded = any(each.before or each.after for each in site.slides)
     if not padded:
         yield backend.scales_a_short_window(site, slide, length)
+    if site.op == "AveragePool" and not site.counts_padding:
+        fault = "takes only `pads` that are under the length of an average's window"
+        yield unless(site, max(slide.before, slide.after), slide.reach - 1, Status.REFUSED, fault)
     if site.counts_padding and site.zero_point and not all(map(is_zero, slide.stated(length))):
         yield Verdict(Status.WRONG, _PADS_INTEGERS)
     if slide.is_same and site.indices and not is_zero(slide.stated(length)[0]):
@@ -112,6 +123,9 @@ def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdi
 def _transposed_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
     if slide.output_length is not None:
         yield backend.unless_fixed(site, Status.WRONG, "does not crop to `output_shape` evenly")
+        if slide.auto_pad == "SAME_UPPER":
+            fault = "may crop the other side to `output_shape` under SAME_UPPER"
+            yield unless(site, slide.excess(length) % 2, 0, Status.WRONG, fault)
         if site.groups > 1:
             fault = "crops only the end of a grouped result to `output_shape`"
             yield unless(site, slide.crop(length)[0], 0, Status.WRONG, fault)
@@ -128,6 +142,14 @@ def _merged(pad: Site, window: WindowSite) -> Verdict:
         return RUNS
     if window.op == "AveragePool" and window.zero_point:
         return Verdict(Status.WRONG, _PADS_INTEGERS)
+    if not all(pad.sizes.proves(1, pad.shape[each.axis]) for each in pad.spec.active):
+        return Verdict(Status.CONDITIONAL, f"reads past empty data once it is in the {window.op}")
+    befores = {each.axis: each.before for each in pad.spec.active}
+    if window.op == "Conv" and any(
+        _may_miss_the_data(window, slide, slide.before + befores.get(axis, 0), pad.shape[axis])
+        for axis, slide, _ in window.axes
+    ):
+        return refused(_MISSES)
     if window.transposed:
         lost = bool(window.spec.active)
     else:
@@ -157,5 +179,6 @@ BACKEND = Backend(
     runs_functions=False,
     merged=_merged,
     float32_remainders=True,
+    empty_gathers=False,
     faulty_in_widths=frozenset({"Abs"}),
 )

@@ -1,6 +1,6 @@
 """ONNX Runtime's QNN provider, on the simulator of Qualcomm's HTP."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -48,9 +48,14 @@ def _merged(pad: Site, window: WindowSite) -> Verdict:
         if (each := widths.get(axis))
         for width, own in ((each.before, slide.before), (each.after, slide.after))
     )
-    if window.op == "Conv" and within_reach:
+    if window.op == "Conv" and within_reach and not _spans(window, pad.shape):
         return RUNS
     return Verdict(Status.WRONG, f"gives other numbers once it is merged into the {window.op}")
+
+
+def _spans(window: WindowSite, shape: Sequence[Size]) -> bool:
+    """Whether the kernel is as large as the data. It may then run as a product of matrices."""
+    return all(is_zero(shape[axis] - slide.kernel) for axis, slide, _ in window.axes)
 
 
 def _limits(site: Site) -> Verdict:
@@ -87,7 +92,14 @@ def _window_faults(site: WindowSite) -> Iterator[Verdict]:
         yield refused(f"{FALLS_BACK}: no {site.op} over {rank} axes")
     if site.dilated and (site.is_pool or site.transposed or rank > 2 or site.slides[0].is_same):
         yield refused(f"{FALLS_BACK}: no dilation in this form")
-    if site.op == "LpPool" or (site.transposed and (rank > 2 or site.groups > 1)):
+    strided = any(slide.stride > 1 for slide in site.slides)
+    if site.dilated and strided and site.groups > 1:
+        yield refused(f"{FALLS_BACK}: no dilation with groups and a stride")
+    if strided and site.op == "Conv" and site.spec.active and _spans(site, site.shape):
+        yield Verdict(Status.WRONG, "drops the padding of a kernel that is as large as the data")
+    erratic = site.transposed and (rank > 2 or site.groups > 1)
+    erratic |= strided and (site.op == "QLinearConv" or (site.op == "Conv" and rank > 2))
+    if erratic or site.op == "LpPool":
         yield Verdict(Status.UNKNOWN, f"runs such a {site.op} right only at times")
     if not all(_is_plain(site, slide, length) for _, slide, length in site.axes):
         yield Verdict(Status.UNKNOWN, "gives other numbers for some padding of this kind")
@@ -114,7 +126,8 @@ def _is_plain(site: WindowSite, slide: Slide, length: Size) -> bool:
         return False
     if rounds and not proves(slide.late_start(length), -1):
         return False
-    if site.op == "AveragePool" and slide.stride == 1 and sum(widths) not in (0, slide.kernel - 1):
+    totals = (0, slide.kernel - 1) if len(site.slides) > 1 else (0,)
+    if site.op == "AveragePool" and slide.stride == 1 and sum(widths) not in totals:
         return False
     fits = slide.stride <= slide.kernel and proves(slide.kernel, length)
     return fits and all(proves(width, slide.kernel // 2) for width in widths)
@@ -131,6 +144,7 @@ BACKEND = Backend(
     first_opset=7,
     operators=lambda site: _OPERATORS,
     merged=_merged,
+    faulty_sources=frozenset({"Where"}),
     fixed_sizes=True,
     half_precision=True,
     notes=("It holds floats in 16 bits, so it rounds all data and loses values past 65,504.",),
