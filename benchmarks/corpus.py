@@ -68,17 +68,18 @@ def on_target(target, share, name, model, feeds, wanted, dims=None):
 
 
 def on_targets(cases, share, share_on_qnn):
+    """`cases` lists the models for a target."""
     rows = {}
     for target, title in TITLES.items():
         allowed = share_on_qnn if target == "ort-qnn" else share
-        rows[title] = [on_target(target, allowed, *case) for case in cases]
+        rows[title] = [on_target(target, allowed, *case) for case in cases(TARGETS[target])]
     return table(rows)
 
 
 def pads():
     cases = KINDS | {f"seed {seed}": random_case(seed) for seed in range(1000, 1073)}
     listed = [(name, c.model, c.feeds, [[y] for y in c.expected]) for name, c in cases.items()]
-    return on_targets(listed, EXACT, FLOAT)
+    return on_targets(lambda _: listed, EXACT, FLOAT)
 
 
 def windows():
@@ -86,9 +87,15 @@ def windows():
         (name, case.model, case.feeds, [runtimes.meaning(case.model, case.feeds[0])])
         for name, case in WINDOW_KINDS.items()
     ]
-    drawn = ((f"seed {seed}", random_window(seed)) for seed in itertools.count(1000))
-    usable = ((name, d.model, d.feeds, d.expected, d.dims) for name, d in drawn if d.feeds)
-    return on_targets([*listed, *itertools.islice(usable, 47)], FLOAT, HALF)
+
+    def cases(target):
+        drawn = (
+            (n, random_window(n, dynamic=not target.fixed_sizes)) for n in itertools.count(1000)
+        )
+        usable = ((f"seed {n}", d.model, d.feeds, d.expected, d.dims) for n, d in drawn if d.feeds)
+        return [*listed, *itertools.islice(usable, 47)]
+
+    return on_targets(cases, FLOAT, HALF)
 
 
 def branches():
@@ -130,11 +137,11 @@ def coreml():
     from torch.nn.functional import pad
 
     widths = (
-        lambda n: (1, 2),
+        lambda n: (1, 2, 0, 0),
         lambda n: (1, 2, 2, 1, 1, 1),
-        lambda n: (-1, 2),
-        lambda n: (0, -n % 4),
-        lambda n: (n // 2, 1),
+        lambda n: (-1, 2, 0, 0),
+        lambda n: (0, -n % 4, 0, 0),
+        lambda n: (n // 2, 1, 0, 0),
     )
 
     def pair(mode, width, how, lengths):

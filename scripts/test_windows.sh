@@ -30,5 +30,7 @@ $compiler -shared -static "$build"/*.o "$python/python311.dll" \
     -o "$packages/anypad/kernel/_native.pyd"
 
 export WINEPREFIX=$build/wine WINEDEBUG=-all WINEPATH=$python/Library/bin
+# NumPy calls a function that Wine's own C runtime lacks. Python comes with Microsoft's.
+export WINEDLLOVERRIDES=ucrtbase=n,b
 # Python under Wine cannot write to a plain file, or start without an input.
 true | wine "$python/python.exe" -m pytest -q -p no:cacheprovider tests/test_kernel 2>&1 | cat

@@ -195,3 +195,20 @@ def test_windows_that_run_take_one_line_of_the_report(tmp_path):
     lines = CliRunner().invoke(app, ["check", str(path), "-t", "openvino"]).stdout.splitlines()
     assert lines[0] == "60 window operators run as they are."
     assert len(lines) < 8
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        "y = Conv<pads = [1, 1], strides = [2]>(r, w)",
+        "p = Constant<value = int64[6] {0, 0, 1, 0, 0, 1}>() q = Pad(r, p) "
+        "y = Conv<strides = [2]>(q, w)",
+    ],
+)
+def test_openvino_keeps_the_padding_of_a_strided_1x1_convolution(layer):
+    model = parse(f"""g (float[1,1,5] x) => (float[1,1,4] y) {{
+        w = Constant<value = float[1,1,1] {{1}}>() r = Relu(x) {layer}
+    }}""")
+    assert not anypad.onnx.check(model, "openvino").ok
+    ((y,),) = run_fixed(model, "openvino", [ROW])
+    assert y.tolist() == [[[0, 2, 4, 0]]]

@@ -16,6 +16,7 @@ from anypad.onnx.windows.reader import WindowSite
 
 _INT32 = np.iinfo(np.int32)
 _MISSES = "may crash where a stride steps over all of the data"
+_MOVES_STRIDE = "may take the stride of a 1x1 convolution before its padding"
 _PADS_INTEGERS = "pads a quantized average with the integer 0, and not with the zero point"
 
 
@@ -79,6 +80,8 @@ def _window_faults(site: WindowSite) -> Iterator[Verdict]:
         )
     if site.column_major and len(site.slides) > 1:
         yield Verdict(Status.WRONG, "gives other indices under `storage_order`")
+    if site.spec.active and _moves_its_stride(site):
+        yield Verdict(Status.CONDITIONAL, _MOVES_STRIDE)
     for _, slide, length in site.axes:
         if site.transposed:
             yield from _transposed_faults(site, slide, length)
@@ -86,6 +89,13 @@ def _window_faults(site: WindowSite) -> Iterator[Verdict]:
             yield from _pool_faults(site, slide, length)
         elif _may_miss_the_data(site, slide, slide.before, length):
             yield refused(_MISSES)
+
+
+def _moves_its_stride(site: WindowSite) -> bool:
+    """It hands the stride of a 1x1 convolution to the operator before, whatever the padding."""
+    pointwise = all(slide.kernel == 1 for slide in site.slides)
+    strided = any(slide.stride > 1 for slide in site.slides)
+    return pointwise and strided and not (site.is_pool or site.transposed)
 
 
 def _may_miss_the_data(site: WindowSite, slide: Slide, before: Size, length: Size) -> bool:
@@ -144,6 +154,8 @@ def _merged(pad: Site, window: WindowSite) -> Verdict:
         return Verdict(Status.WRONG, _PADS_INTEGERS)
     if not all(pad.sizes.proves(1, pad.shape[each.axis]) for each in pad.spec.active):
         return Verdict(Status.CONDITIONAL, f"reads past empty data once it is in the {window.op}")
+    if _moves_its_stride(window):
+        return Verdict(Status.CONDITIONAL, _MOVES_STRIDE)
     befores = {each.axis: each.before for each in pad.spec.active}
     if window.op == "Conv" and any(
         _may_miss_the_data(window, slide, slide.before + befores.get(axis, 0), pad.shape[axis])
