@@ -144,6 +144,14 @@ def coreml():
         lambda n: (n // 2, 1, 0, 0),
     )
 
+    class Stock:
+        @staticmethod
+        def convert(source, **options):
+            """coremltools asks its user to decompose an export first."""
+            if hasattr(source, "run_decompositions"):
+                source = source.run_decompositions({})
+            return coremltools.convert(source, **options)
+
     def pair(mode, width, how, lengths):
         def function(x):
             return pad(x, width(x.size(-1)), mode)
@@ -157,7 +165,7 @@ def coreml():
         def results(model):
             return [np.asarray(run(model, x)[0], np.float32) for x in inputs]
 
-        alone = outcome(lambda: results(build(tool=coremltools)), wanted, EXACT)
+        alone = outcome(lambda: results(build(tool=Stock)), wanted, EXACT)
         result = outcome(partial(results, ours := build()), wanted, EXACT)
         ok = result == RIGHT or anypad.coreml.verify(ours, Call(function)).ok
         return alone, with_anypad(result, ok)
