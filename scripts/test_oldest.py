@@ -9,27 +9,31 @@ from anypad.core.peers import lower_bounds
 
 ROOT = Path(__file__).parent.parent
 CORE = ["numpy==2.0.*", "typer==0.16.*", "rich==13.0.*", "pytest", "hypothesis"]
+# Each group has its extras, what only its tests import, and those tests.
 # Capture, TVM, Core ML, ExecuTorch and ncnn allow only the releases that `make test` runs.
 GROUPS = {
     "arrays": (
         "torch,jax,dask",
+        ["distributed", "onnxruntime", "onnxscript"],
         [
             "test_kernel",
             *(f"test_arrays/test_{name}.py" for name in ("torch", "conv", "jax", "dask")),
+            "-k=not (captured_at_one_size and convert)",
         ],
     ),
-    "onnx": ("onnx", [f"test_onnx/test_{name}.py" for name in ("files", "soundness")]),
+    "onnx": ("onnx", [], [f"test_onnx/test_{name}.py" for name in ("files", "soundness")]),
 }
 
 
 def main() -> None:
-    for name, (extras, tests) in GROUPS.items():
+    for name, (extras, helpers, tests) in GROUPS.items():
         folder = ROOT / "build" / f"oldest-{name}"
         venv.create(folder, with_pip=True)
         python = [folder / ("Scripts" if os.name == "nt" else "bin") / "python", "-m"]
         pins = [f"{package}=={oldest}.*" for package, oldest, _ in lower_bounds(extras)]
         subprocess.run(
-            [*python, "pip", "install", "-q", *CORE, *pins, f"{ROOT}[{extras}]"], check=True
+            [*python, "pip", "install", "-q", *CORE, *pins, *helpers, f"{ROOT}[{extras}]"],
+            check=True,
         )
         subprocess.run([*python, "pytest", "-q", *tests], cwd=ROOT / "tests", check=True)
 

@@ -50,7 +50,9 @@ def model_frames() -> Iterator[FrameType]:
 def current_line() -> str:
     """The innermost line of the model. While a graph is traced again, that of its node."""
     for frame in model_frames():
-        return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+        # That is the function in which torch checks a program's guards again.
+        if (frame.f_code.co_filename, frame.f_code.co_name) != ("<string>", "_"):
+            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
     return user_line(torch.fx.traceback.get_current_meta().get("stack_trace"))
 
 

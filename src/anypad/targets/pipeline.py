@@ -22,7 +22,10 @@ from anypad.verify.module import Comparison
 from anypad.verify.worker import Failure, Worker
 
 _progress = logging.getLogger("anypad.verify")
-_NO_CACHE = " For a Hugging Face model, build it with use_cache=False."
+_NO_CACHE = (
+    "it returns a cache, which is not a tensor; build a Hugging Face model with use_cache=False, "
+    "which on the command line is `--arg use_cache=False`"
+)
 
 
 def of_module(profile: Profile, module: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Source:
@@ -36,8 +39,8 @@ def of_module(profile: Profile, module: Any, args: Any, kwargs: Any, dynamic_sha
         stack = "".join(traceback.format_tb(error.__traceback__))
         where = f" at {line}" if (line := sources.user_line(stack))[:1] not in "<" else ""
         cause = Failure.of(error, first_paragraph=True).message
-        hint = _NO_CACHE * bool(re.search(r"Found .*Cache.* in output", cause))
-        raise PadError(f"torch cannot capture the module{where}: {cause}{hint}") from error
+        cause = _NO_CACHE if re.search(r"Found .*Cache.* in output", cause) else cause
+        raise PadError(f"torch cannot capture the module{where}: {cause}") from error
     return Source(profile, captured, Examples(captured, (args, kwargs or {})), module)
 
 
@@ -90,7 +93,7 @@ def _with_capture(report: Report, captured: Captured) -> Report:
 def _of_capture(captured: Captured) -> Iterator[Finding]:
     for source in dict.fromkeys(each.source for each in captured.merged):
         first, *others = (each for each in captured.merged if each.source == source)
-        again = f", and on {len(others)} more of its runs" * bool(others)
+        again = f", and {len(others)} more times at this line" * bool(others)
         reason = f"merged for `{captured.sizes.words(first.cases[0])}`{again}"
         yield Finding(where=BRANCH, form="", status=Status.RUNS, reason=reason, source=source)
     for doubt in captured.guards.doubts():
@@ -108,6 +111,6 @@ def _of_capture(captured: Captured) -> Iterator[Finding]:
 def _proved(captured: Captured) -> Iterator[str]:
     sizes = captured.sizes
     if ranges := ", ".join(sizes.ranges()):
-        yield f"Proved for {ranges}: each merge, each width, and each assumption not listed."
+        yield f"Proved for {ranges}: the padding and the size branches, except as listed."
     if limits := list(dict.fromkeys(map(sizes.words, captured.guards.limits()))):
         yield f"The module itself takes only sizes where {'; '.join(limits)}."
