@@ -21,7 +21,12 @@ GROUPS = {
             "-k=not (captured_at_one_size and convert)",
         ],
     ),
-    "onnx": ("onnx", [], [f"test_onnx/test_{name}.py" for name in ("files", "soundness")]),
+    # The QNN provider needs a later ONNX Runtime.
+    "onnx": (
+        "onnx,openvino",
+        [],
+        ["test_onnx/test_files.py", "test_onnx/test_soundness.py", "-k=not qnn"],
+    ),
 }
 
 

@@ -32,6 +32,9 @@ def faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
     if mode == "wrap":
         yield from backend.empty_axes(site, Status.REFUSED, "stops with an error")
         yield from _wide_wraps(site) if _wraps_wrongly() else ()
+    for pad in site.spec.active if _is_up_to(1, 23) else ():
+        cause, kept = f"the crop passes the end of axis {pad.axis}", backend.kept_length(site, pad)
+        yield need(site, 0, kept, Status.REFUSED, "up to 1.23, stops with an error", cause)
     for pad in site.spec.active if mode != "constant" else ():
         cause = f"nothing is left of axis {pad.axis}"
         kept = backend.kept_length(site, pad)
@@ -51,12 +54,16 @@ def _wide_wraps(site: Site) -> Iterator[Verdict]:
                 )
 
 
-@functools.cache
 def _wraps_wrongly() -> bool:
-    """Whether the installed release, of whichever build, is one that gets a wide wrap wrong."""
+    return _is_up_to(1, 30)
+
+
+@functools.cache
+def _is_up_to(*release: int) -> bool:
+    """Whether the installed release, of whichever build, is this one or an older one."""
     for name in ("onnxruntime", "onnxruntime-gpu"):
         for build in metadata.distributions(name=name):
-            return tuple(map(int, build.version.split(".")[:2])) <= (1, 30)
+            return tuple(map(int, build.version.split(".")[:2])) <= release
     return False
 
 
