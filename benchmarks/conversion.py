@@ -35,9 +35,8 @@ def networks():
     yield "MobileNetV1", transformers.MobileNetV1Model(transformers.MobileNetV1Config()), *image
     focal = transformers.FocalNetConfig(depths=[1, 1, 1, 1])
     yield "FocalNet", transformers.FocalNetModel(focal), *image
-    codec = transformers.EncodecModel(transformers.EncodecConfig(num_lstm_layers=1)).encoder
-    codec.layers = nn.ModuleList(x for x in codec.layers if "LSTM" not in type(x).__name__)
-    yield "EnCodec's encoder", codec, (1, 1, 24000), {2: DIM(min=4000, max=96000)}
+    bit = transformers.BitConfig(depths=[1] * 4, global_padding="same", layer_type="bottleneck")
+    yield "BiT", transformers.BitModel(bit), *image
 
 
 def cpu_seconds(call, *arguments, **options):

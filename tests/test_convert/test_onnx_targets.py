@@ -194,3 +194,26 @@ def test_state_between_calls_is_not_ok():
 def test_outputs_that_are_always_zero_verify_nothing():
     report = convert(lambda x, n: x * n, "onnxruntime", noise(4), torch.zeros(4).int()).report
     assert "every output was 0" in trouble(report)[0].reason
+
+
+class SameLayers(nn.Module):
+    def __init__(self, heavy_start):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Conv1d(2, 2, 3, stride=2) for _ in range(2))
+        self.order = -1 if heavy_start else 1
+        self.eval().requires_grad_(False)
+
+    def forward(self, x):
+        for layer in self.layers:
+            total = 2 if x.size(-1) % 2 else 1
+            x = layer(F.pad(x, (total // 2, total - total // 2)[:: self.order]))
+        return x
+
+
+@pytest.mark.parametrize("heavy_start", [False, True])
+def test_only_a_pad_that_is_same_at_every_size_joins_its_convolution(heavy_start):
+    module = SameLayers(heavy_start)
+    converted = convert(module, "onnxruntime", noise(1, 2, 16), **along(2, 8, 40))
+    assert converted.report.ok
+    assert ("Pad" in [node.op_type for node in converted.model.graph.node]) == heavy_start
+    assert_matches(converted.model, module, range(8, 41))

@@ -23,6 +23,7 @@ from anypad.onnx.plan import Plan, plan, without_functions
 from anypad.onnx.reader import read_pads, within_torchs_limits
 from anypad.onnx.targets import backend_for
 from anypad.onnx.targets.backend import Backend
+from anypad.onnx.windows.fusing import fuse_same_pads
 from anypad.onnx.windows.plan import plan_window
 from anypad.onnx.windows.reader import read_windows
 from anypad.onnx.writing.edit import Editor
@@ -108,6 +109,9 @@ def mend(
     """`captured` is for a model straight from `convert`, whose widths are within torch's limits."""
     backend, names = backend_for(target), parse_accept(accept)
     reading = _Reading(loaded, dims, captured)
+    if captured and reading.fuse_same_pads(backend):
+        loaded = _commit(loaded, reading.model, [], backend)
+        reading = _Reading(loaded, dims, captured)
     plans, report = reading.judge(backend, names, fixed=True)
     if not any(each.fix for each in plans):
         (copy := onnx.ModelProto()).CopyFrom(loaded.proto)
@@ -160,6 +164,9 @@ class _Reading:
         )
         signs = Signs(self._facts, self.model)
         return [list(signs.of(*pair)) for pair in zip(self.pads, free, strict=True)]
+
+    def fuse_same_pads(self, backend: Backend) -> bool:
+        return fuse_same_pads(self.model, self.pads, self._facts, backend)
 
     def plans(self, backend: Backend, acceptance: Acceptance) -> list[Plan]:
         """The pads first, and then the window operators."""
