@@ -32,9 +32,11 @@ class Snapshots:
     def holds(self, container_id: int) -> bool:
         return container_id in self._saved
 
-    def watch_globals(self, code: CodeType, names: dict[str, Any]) -> None:
+    def watch_globals(self, function: Any) -> None:
         """A function may cache a tensor in a global dict, where a stand-in must not stay."""
-        if sources.is_users(code.co_filename):
+        code = getattr(function, "__code__", None)
+        if isinstance(code, CodeType) and sources.is_users(code.co_filename):
+            names = function.__globals__
             found = (names[name] for name in code.co_names if name in names)
             self._caches |= {id(each): each for each in found if type(each) in _DICTS}
 

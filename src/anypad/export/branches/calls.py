@@ -69,8 +69,7 @@ def route(session: Session, function: Any, runtime: ModuleType) -> Any:
     changes = type(owner) in (list, dict, set) and function.__name__ not in _READING_METHODS
     if changes and session.guards.held:
         session.mutated.append((owner, copy.copy(owner)))
-    if isinstance(code := getattr(function, "__code__", None), CodeType):
-        session.snapshots.watch_globals(code, function.__globals__)
+    session.snapshots.watch_globals(function)
     if isinstance(function, torch.nn.Module):
         adopt(session, function, runtime)
     if session.merged and _package(function) == "torch" and not isinstance(function, type):
@@ -82,8 +81,7 @@ def adopt(session: Session, module: torch.nn.Module, runtime: ModuleType) -> Non
     """Give this one instance a rewritten `forward` and hooks, for as long as the capture lasts."""
     if session.remember(module):
         forward = module.forward
-        if isinstance(code := getattr(forward, "__code__", None), CodeType):
-            session.snapshots.watch_globals(code, forward.__globals__)
+        session.snapshots.watch_globals(forward)
         if (new := _followed(forward, runtime)) is not forward:
             vars(module)["forward"] = new
         for table in hooks.hooks_of(module):

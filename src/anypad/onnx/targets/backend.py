@@ -121,6 +121,11 @@ def kept_length(site: Site, pad: AxisPad) -> Size:
     return stop - start
 
 
+def crop_past_the_end(site: Site, pad: AxisPad, effect: str) -> Verdict:
+    cause = f"the crop passes the end of axis {pad.axis}"
+    return need(site, 0, kept_length(site, pad), Status.REFUSED, effect, cause)
+
+
 def wide_reflects(site: Site, status: Status, effect: str) -> Iterator[Verdict]:
     for pad in site.spec.active:
         if pad.mode == "reflect":

@@ -33,8 +33,7 @@ def faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
         yield from backend.empty_axes(site, Status.REFUSED, "stops with an error")
         yield from _wide_wraps(site) if _wraps_wrongly() else ()
     for pad in site.spec.active if _is_up_to(1, 23) else ():
-        cause, kept = f"the crop passes the end of axis {pad.axis}", backend.kept_length(site, pad)
-        yield need(site, 0, kept, Status.REFUSED, "up to 1.23, stops with an error", cause)
+        yield backend.crop_past_the_end(site, pad, "up to 1.23, stops with an error")
     for pad in site.spec.active if mode != "constant" else ():
         cause = f"nothing is left of axis {pad.axis}"
         kept = backend.kept_length(site, pad)

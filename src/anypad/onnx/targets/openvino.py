@@ -48,8 +48,7 @@ def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
                     if is_known(width)
                     else need(site, 0, width, Status.REFUSED, "fails", cause)
                 )
-        cause = f"the crop passes the end of axis {pad.axis}"
-        yield need(site, 0, backend.kept_length(site, pad), Status.REFUSED, "may crash", cause)
+        yield backend.crop_past_the_end(site, pad, "may crash")
 
 
 def _limits(site: Site) -> Verdict:
@@ -94,8 +93,7 @@ def _window_faults(site: WindowSite) -> Iterator[Verdict]:
 def _moves_its_stride(site: WindowSite) -> bool:
     """It hands the stride of a 1x1 convolution to the operator before, whatever the padding."""
     pointwise = all(slide.kernel == 1 for slide in site.slides)
-    strided = any(slide.stride > 1 for slide in site.slides)
-    return pointwise and strided and not (site.is_pool or site.transposed)
+    return pointwise and site.strided and not (site.is_pool or site.transposed)
 
 
 def _may_miss_the_data(site: WindowSite, slide: Slide, before: Size, length: Size) -> bool:

@@ -92,13 +92,12 @@ def _window_faults(site: WindowSite) -> Iterator[Verdict]:
         yield refused(f"{FALLS_BACK}: no {site.op} over {rank} axes")
     if site.dilated and (site.is_pool or site.transposed or rank > 2 or site.slides[0].is_same):
         yield refused(f"{FALLS_BACK}: no dilation in this form")
-    strided = any(slide.stride > 1 for slide in site.slides)
-    if site.dilated and strided and site.groups > 1:
+    if site.dilated and site.strided and site.groups > 1:
         yield refused(f"{FALLS_BACK}: no dilation with groups and a stride")
-    if strided and site.op == "Conv" and site.spec.active and _spans(site, site.shape):
+    if site.strided and site.op == "Conv" and site.spec.active and _spans(site, site.shape):
         yield Verdict(Status.WRONG, "drops the padding of a kernel that is as large as the data")
     erratic = site.transposed and (rank > 2 or site.groups > 1)
-    erratic |= strided and (site.op == "QLinearConv" or (site.op == "Conv" and rank > 2))
+    erratic |= site.strided and (site.op == "QLinearConv" or (site.op == "Conv" and rank > 2))
     if erratic or site.op == "LpPool":
         yield Verdict(Status.UNKNOWN, f"runs such a {site.op} right only at times")
     if not all(_is_plain(site, slide, length) for _, slide, length in site.axes):

@@ -63,6 +63,10 @@ class WindowSite:
         return any(slide.dilation > 1 for slide in self.slides)
 
     @property
+    def strided(self) -> bool:
+        return any(slide.stride > 1 for slide in self.slides)
+
+    @property
     def axes(self) -> Iterator[tuple[int, Slide, Size]]:
         """Each spatial axis, with its slide and its length."""
         return zip(range(2, len(self.shape)), self.slides, self.shape[2:], strict=True)
