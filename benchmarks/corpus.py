@@ -21,7 +21,7 @@ from support.random_windows import random_window
 from support.window_kinds import WINDOW_KINDS
 
 import anypad.onnx
-from anypad.onnx.targets import TARGETS
+from anypad.targets.onnx_backends import TARGETS
 from anypad.verify.compare import EXACT, FLOAT, HALF, difference
 from benchmarks.report import rewrite
 

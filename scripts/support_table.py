@@ -6,7 +6,7 @@ from pathlib import Path
 
 import anypad.onnx
 from anypad.lowering.report import Status
-from anypad.onnx.targets import TARGETS
+from anypad.targets.onnx_backends import TARGETS
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "onnx-support.md"

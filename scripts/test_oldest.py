@@ -17,7 +17,8 @@ GROUPS = {
         ["distributed", "onnxruntime", "onnxscript"],
         [
             "test_kernel",
-            *(f"test_arrays/test_{name}.py" for name in ("torch", "conv", "jax", "dask")),
+            *(f"test_arrays/test_{name}.py" for name in ("torch", "jax", "dask")),
+            "test_torch/test_conv.py",
             "-k=not (captured_at_one_size and convert)",
         ],
     ),
@@ -25,7 +26,7 @@ GROUPS = {
     "onnx": (
         "onnx,openvino",
         [],
-        ["test_onnx/test_files.py", "test_onnx/test_soundness.py", "-k=not qnn"],
+        ["test_onnx_graph/test_files.py", "test_onnx_graph/test_soundness.py", "-k=not qnn"],
     ),
 }
 

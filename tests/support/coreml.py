@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 import anypad.coreml
-from anypad.coreml.evaluate import evaluate
+from anypad.targets.coreml.evaluate import evaluate
 
 CAPTURES = ("trace", "export")
 OPTIONS = {"minimum_deployment_target": ct.target.iOS17, "skip_model_load": True}

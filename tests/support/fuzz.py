@@ -21,15 +21,15 @@ from support.random_windows import random_window
 
 import anypad.onnx
 from anypad import PadError
-from anypad.core.symbols import bounds, substitute, unknowns
-from anypad.onnx import files, protos, sparse
-from anypad.onnx.analysis.facts import Dimension
-from anypad.onnx.analysis.ranges import parse_ranges
-from anypad.onnx.frozen import FROZEN
-from anypad.onnx.reader import read_pads
-from anypad.onnx.targets import TARGETS
-from anypad.onnx.verification import graphs
-from anypad.onnx.verification.reference import Reference
+from anypad.onnx_graph import files, protos, sparse
+from anypad.onnx_graph.analysis.facts import Dimension
+from anypad.onnx_graph.analysis.ranges import parse_ranges
+from anypad.onnx_graph.frozen import FROZEN
+from anypad.onnx_graph.reader import read_pads
+from anypad.onnx_graph.verification import graphs
+from anypad.onnx_graph.verification.reference import Reference
+from anypad.sizes.symbols import bounds, substitute, unknowns
+from anypad.targets.onnx_backends import TARGETS
 from anypad.verify.compare import FLOAT, HALF, difference
 from anypad.verify.worker import Failure
 

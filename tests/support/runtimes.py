@@ -6,11 +6,11 @@ outputs = runtimes.run("tvm", model, {"x": x})  # raises RuntimeFailure on a ref
 import atexit
 import functools
 
-from anypad.onnx import files
-from anypad.onnx.verification import runtimes
-from anypad.onnx.verification.graphs import inlined
-from anypad.onnx.verification.reference import Reference
-from anypad.onnx.verification.verdicts import Verification, runtime_for
+from anypad.onnx_graph import files
+from anypad.onnx_graph.verification import runtimes
+from anypad.onnx_graph.verification.graphs import inlined
+from anypad.onnx_graph.verification.reference import Reference
+from anypad.onnx_graph.verification.verdicts import Verification, runtime_for
 from anypad.verify.worker import Failure, Worker
 
 RUNTIMES = ("onnxruntime", "openvino", "tvm")

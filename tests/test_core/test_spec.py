@@ -9,8 +9,8 @@ from anypad import PadError
 from anypad.core.formula import pad_by_formula
 from anypad.core.sizes import INTEGERS, Given, is_known, is_zero
 from anypad.core.spec import MODES, AxisPad, PadSpec
-from anypad.core.symbols import SYMBOLS, unknown
 from anypad.core.windows import Window
+from anypad.sizes.symbols import SYMBOLS, unknown
 
 FILLS = [np.array(-1), np.array(-2)]
 

@@ -15,7 +15,7 @@ from anypad.lowering.report import Report, Status
 from anypad.targets import TARGETS
 
 if TYPE_CHECKING:
-    from anypad.onnx.files import Loaded
+    from anypad.onnx_graph.files import Loaded
 
 _FOR_ONNX = [name for name, profile in TARGETS.items() if profile.reads_onnx]
 _FOR_TORCH = [name for name in TARGETS if name not in _FOR_ONNX]
@@ -101,7 +101,7 @@ def check(
         if is_program(model):
             reports = Program(model, dims, names).check(targets or ["coreml"])
         else:
-            from anypad.onnx.rewrite import check_targets
+            from anypad.onnx_graph.rewrite import check_targets
 
             reports = check_targets(model, targets or _FOR_ONNX, dims, names)
     ok = all(report.ok for report in reports)
@@ -158,8 +158,8 @@ def fix(
             report, written = built.report, built.save(output)
         else:
             from anypad import onnx
-            from anypad.onnx import files
-            from anypad.onnx.verification.verdicts import missing_runtime
+            from anypad.onnx_graph import files
+            from anypad.onnx_graph.verification.verdicts import missing_runtime
 
             original = files.load(model)
             files.check_destination(original, output)
@@ -217,7 +217,7 @@ def verify(
             built = Program(original, dims, parse_names(accept or ())).built(name, saved=fixed)
             report = programs.verify(built, inputs or (), time_limit)
         else:
-            from anypad.onnx import files
+            from anypad.onnx_graph import files
 
             meant = files.load(original)
             ran = meant if fixed is None else files.load(fixed)

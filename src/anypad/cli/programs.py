@@ -55,11 +55,11 @@ class Program:
     def _sources(self, profiles: Sequence[Profile]) -> list["Source"]:
         for profile in profiles:
             profile.load()
-        from anypad.export import files
+        from anypad.program import loading
         from anypad.targets import pipeline
 
-        program = files.load(self.path)
-        ranges = files.ranges_for(program, self.dims or {})
+        program = loading.load(self.path)
+        ranges = loading.ranges_for(program, self.dims or {})
         return [pipeline.of_program(profile, program, ranges=ranges) for profile in profiles]
 
 

@@ -44,11 +44,20 @@ TARGETS = {
     for profile in (
         _onnx("onnxruntime", "ONNX Runtime", "ONNX Runtime"),
         _onnx("openvino", "OpenVINO", "OpenVINO", "convert,openvino"),
-        Profile("tvm", "TVM", "tvm", "tvm,torch", _LIBRARIES, "TVM, for llvm", reads_onnx=True),
+        Profile(
+            "tvm", "TVM", "tvm.converter", "tvm,torch", _LIBRARIES, "TVM, for llvm", reads_onnx=True
+        ),
         _onnx("tensorrt", "TensorRT", _STAND_IN),
         _onnx("ort-coreml", "ONNX Runtime's Core ML provider", _STAND_IN),
         _onnx("ort-qnn", "ONNX Runtime's QNN provider", "Qualcomm's simulator", "convert,qnn"),
-        Profile("coreml", "Core ML", "coreml", "coreml", (".mlpackage",), "anypad's MIL evaluator"),
+        Profile(
+            "coreml",
+            "Core ML",
+            "coreml.converter",
+            "coreml",
+            (".mlpackage",),
+            "anypad's MIL evaluator",
+        ),
         Profile("executorch", "ExecuTorch", "executorch", "executorch", (".pte",), "ExecuTorch"),
         Profile("ncnn", "ncnn", "ncnn", "ncnn", (".param",), "ncnn"),
     )

@@ -14,12 +14,12 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 
+from anypad.capture import hooks
+from anypad.capture.programs import Captured, nodes_of
+from anypad.capture.source_lines import user_line
 from anypad.core.errors import PadError, brief
-from anypad.export import hooks
-from anypad.export.programs import Captured, nodes_of
-from anypad.export.read import PADS
-from anypad.export.sources import user_line
 from anypad.lowering.report import Report
+from anypad.program.read_pads import PADS
 from anypad.targets import Profile, saving
 from anypad.verify.compare import share_for
 from anypad.verify.inputs import Call, Examples

@@ -12,12 +12,13 @@ import torch
 # `executorch.runtime` wraps this, and would load the whole compiler into each worker.
 from executorch.extension.pybindings import _C as runtime
 
+from anypad.capture import hooks
+from anypad.capture.programs import Captured, nodes_of, with_plain_attention
 from anypad.core.errors import PadError
 from anypad.core.sizes import is_known
-from anypad.export import decompose, hooks, integers
-from anypad.export.programs import Captured, nodes_of, with_plain_attention
 from anypad.lowering.report import Finding, Report, Status
 from anypad.lowering.target import Site, Verdict, need
+from anypad.program import decompose, integer_sizes
 from anypad.targets.built import Built, Culprit, Saved, Source, refusal
 from anypad.verify.inputs import Call, as_array
 
@@ -56,7 +57,9 @@ def check(source: Source) -> Report:
             Culprit.of(n) for n in nodes_of(source.captured.program) if n.target in _CHOICES
         )
     ]
-    return source.report(_BASIS, [*pads, *choices, *integers.truncated_remainders(source.captured)])
+    return source.report(
+        _BASIS, [*pads, *choices, *integer_sizes.truncated_remainders(source.captured)]
+    )
 
 
 def build(source: Source, options: dict[str, Any]) -> Built:
@@ -67,8 +70,8 @@ def build(source: Source, options: dict[str, Any]) -> Built:
     options.setdefault("partitioner", [XnnpackPartitioner()])
     options.setdefault("compile_config", EdgeCompileConfig(_core_aten_ops_exception_list=_CHOICES))
     with _upper_bounds(captured), captured.converting():
-        plain = decompose.decomposed(integers.without_floats(captured, exact_only=True), RULES)
-        program = with_plain_attention(integers.with_floored_remainders(plain).program)
+        plain = decompose.decomposed(integer_sizes.without_floats(captured, exact_only=True), RULES)
+        program = with_plain_attention(integer_sizes.with_floored_remainders(plain).program)
         try:
             manager = to_edge_transform_and_lower(program, **options).to_executorch()
         except Exception as error:  # ExecuTorch's errors share no class

@@ -15,11 +15,11 @@ import numpy as np
 import pnnx
 import torch
 
+from anypad.capture.programs import as_function
 from anypad.core.errors import PadError
-from anypad.export import decompose
-from anypad.export.programs import as_function
 from anypad.lowering.report import Report, Status
 from anypad.lowering.target import Site, Verdict
+from anypad.program import decompose
 from anypad.targets.built import TIME_LIMIT, Built, Saved, Source, refusal
 from anypad.verify.compare import HALF, retyped
 from anypad.verify.inputs import Call

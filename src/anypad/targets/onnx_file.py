@@ -15,21 +15,22 @@ import torch
 from onnxscript import opset18
 from torch.export import ExportedProgram
 
-from anypad.export import decompose, hooks, integers
-from anypad.export.programs import Captured, nodes_of, with_plain_attention
+from anypad.capture import hooks
+from anypad.capture.programs import Captured, nodes_of, with_plain_attention
 from anypad.lowering.report import Finding, Report, Status
 from anypad.lowering.target import Site, Verdict, need
-from anypad.onnx import files
-from anypad.onnx.acceptance import noted, parse_accept
-from anypad.onnx.reader import source_of
-from anypad.onnx.rewrite import FROZEN, check_targets, mend
-from anypad.onnx.targets import backend_for
-from anypad.onnx.targets.backend import NARROW_64
-from anypad.onnx.verification import graphs, runtimes
-from anypad.onnx.verification.compare import tolerance
-from anypad.onnx.verification.culprit import first_failing_node
-from anypad.onnx.verification.verdicts import missing_runtime, runtime_for
+from anypad.onnx_graph import files
+from anypad.onnx_graph.acceptance import noted, parse_accept
+from anypad.onnx_graph.backend import NARROW_64
+from anypad.onnx_graph.reader import source_of
+from anypad.onnx_graph.rewrite import FROZEN, check_targets, mend
+from anypad.onnx_graph.verification import graphs, runtimes
+from anypad.onnx_graph.verification.compare import tolerance
+from anypad.onnx_graph.verification.culprit import first_failing_node
+from anypad.onnx_graph.verification.verdicts import missing_runtime, runtime_for
+from anypad.program import decompose, integer_sizes
 from anypad.targets.built import Built, Culprit, Source, refusal
+from anypad.targets.onnx_backends import backend_for
 from anypad.verify.compare import FLOAT, HALF
 from anypad.verify.inputs import Call, Examples
 from anypad.verify.worker import Failure, Worker
@@ -79,7 +80,7 @@ def _report(source: Source, report: Report, asked: Sequence[str], more: list[Fin
     accepted = tuple(name for name in report.accepted if name in asked)
     notes = [note for note in report.notes if not note.startswith(("Holds for", "Accepted by"))]
     notes += [_SMALL_INTEGERS] * (NARROW_64 in {*report.accepted} - {*accepted})
-    floats = integers.rounded_in_float32(integers.without_floats(source.captured))
+    floats = integer_sizes.rounded_in_float32(integer_sizes.without_floats(source.captured))
     return replace(
         report,
         findings=(*report.findings, *more, *floats),
@@ -91,12 +92,12 @@ def _report(source: Source, report: Report, asked: Sequence[str], more: list[Fin
 def _export(captured: Captured, options: dict[str, Any]) -> tuple[onnx.ModelProto, dict[str, Any]]:
     """The model, and the range of each of its named axes."""
     with captured.converting():
-        plain = decompose.decomposed(integers.without_floats(captured), RULES)
+        plain = decompose.decomposed(integer_sizes.without_floats(captured), RULES)
         program = with_plain_attention(plain.program)
         table = dict(options.pop("custom_translation_table", None) or {})
         # The exporter writes `//` of sizes as a division that rounds toward zero.
         divisions = (node for node in nodes_of(program) if node.target is operator.floordiv)
-        if any(integers.has_negative_operand(plain, node) for node in divisions):
+        if any(integer_sizes.has_negative_operand(plain, node) for node in divisions):
             table.setdefault(operator.floordiv, _floor_divide)
         options = {"verbose": False, "output_names": _output_names(program), **options}
         try:

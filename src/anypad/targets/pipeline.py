@@ -10,10 +10,10 @@ from typing import Any
 
 from torch.export import ExportedProgram
 
+from anypad.capture import source_lines
+from anypad.capture.programs import Captured, Ranges, read_program, state_of
+from anypad.capture.tracing import capture, check_call
 from anypad.core.errors import PadError
-from anypad.export import sources
-from anypad.export.capture import capture, check_call
-from anypad.export.programs import Captured, Ranges, read_program, state_of
 from anypad.lowering.report import BRANCH, CAPTURE, Finding, Report, Status
 from anypad.targets import Profile
 from anypad.targets.built import TIME_LIMIT, Built, Source
@@ -37,7 +37,7 @@ def of_module(profile: Profile, module: Any, args: Any, kwargs: Any, dynamic_sha
         raise
     except (Exception, SystemExit) as error:  # the user's code, or whatever torch meets in it
         stack = "".join(traceback.format_tb(error.__traceback__))
-        where = f" at {line}" if (line := sources.user_line(stack))[:1] not in "<" else ""
+        where = f" at {line}" if (line := source_lines.user_line(stack))[:1] not in "<" else ""
         cause = Failure.of(error, first_paragraph=True).message
         cause = _NO_CACHE if re.search(r"Found .*Cache.* in output", cause) else cause
         raise PadError(f"torch cannot capture the module{where}: {cause}") from error
@@ -104,7 +104,7 @@ def _of_capture(captured: Captured) -> Iterator[Finding]:
     for name, node in state_of(captured.program).items():
         reason = f"it keeps state in {name!r} between calls, and only a first call is converted"
         reason += "; pass the state in and out instead"
-        source = sources.user_line(node.meta.get("stack_trace"))
+        source = source_lines.user_line(node.meta.get("stack_trace"))
         yield Finding(where=CAPTURE, form="", status=Status.UNKNOWN, reason=reason, source=source)
 
 

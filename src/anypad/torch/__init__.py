@@ -61,7 +61,7 @@ def export(
     A branch on sizes whose arms only pad, crop or compute widths becomes one pad. Whatever else
     the capture assumes, and the declared sizes do not imply, is announced with a `PadWarning`.
     """
-    from anypad.export.capture import capture
+    from anypad.capture.tracing import capture
 
     captured = capture(module, args, kwargs, dynamic_shapes, options)
     captured.guards.announce(stacklevel=2)

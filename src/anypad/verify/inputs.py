@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from torch import fx
 
 from anypad.arrays.tensors.memory import BITS, numpy_dtype
+from anypad.capture import hooks
+from anypad.capture.hooks import pytree
+from anypad.capture.programs import Captured, input_nodes
 from anypad.core.errors import PadError, brief
-from anypad.export import hooks
-from anypad.export.hooks import pytree
-from anypad.export.programs import Captured, input_nodes
-from anypad.export.proofs import Point
+from anypad.sizes.prover import Point
 
 _LOOKUPS = (torch.ops.aten.embedding.default, torch.ops.aten.embedding_bag.padding_idx)
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from anypad.capture import hooks
+from anypad.capture.hooks import pytree
+from anypad.capture.programs import results_of
+from anypad.capture.state import preserved
 from anypad.core.errors import PadError
-from anypad.export import hooks
-from anypad.export.hooks import pytree
-from anypad.export.programs import results_of
-from anypad.export.proofs import Point
-from anypad.export.state import preserved
 from anypad.lowering.report import Finding, Report, Status
+from anypad.sizes.prover import Point
 from anypad.targets.built import Built, Culprit
 from anypad.verify.compare import allowed, difference
 from anypad.verify.inputs import Call, as_array

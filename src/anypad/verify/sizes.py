@@ -12,12 +12,13 @@ import sympy
 import torch
 from torch import fx
 
-from anypad.export import hooks, tables
-from anypad.export.hooks import Expr
-from anypad.export.programs import Captured, input_nodes, nodes_of
-from anypad.export.proofs import Point
-from anypad.export.read import PADS, whole_pad
-from anypad.export.tables import Table, Untabulated
+from anypad.capture import hooks
+from anypad.capture.hooks import Expr
+from anypad.capture.programs import Captured, input_nodes, nodes_of
+from anypad.program.read_pads import PADS, whole_pad
+from anypad.sizes import evaluate
+from anypad.sizes.evaluate import Table, Untabulated
+from anypad.sizes.prover import Point
 
 MOST_SIZES = 64
 _MOST_ELEMENTS = 2**26
@@ -120,7 +121,7 @@ class _Planner:
         for given in self._domain.given:
             if given.free_symbols == {symbol}:
                 with contextlib.suppress(Untabulated):
-                    sizes = sizes[tables.table(given, sizes)]
+                    sizes = sizes[evaluate.table(given, sizes)]
         if not len(sizes):
             return [span.example] * 2
         cases = np.array([row for sign in signs for row in _cases(sign, sizes)]).reshape(
@@ -135,7 +136,7 @@ class _Planner:
         known = {symbol: np.array([size]) for symbol, size in point.items()}
         for shape in self._shapes:
             with contextlib.suppress(Untabulated):
-                lengths = (np.ravel(tables.evaluate(length, known))[0] for length in shape)
+                lengths = (np.ravel(evaluate.evaluate(length, known))[0] for length in shape)
                 if math.prod(map(int, lengths)) > _MOST_ELEMENTS:
                     return False
         return True
@@ -161,7 +162,7 @@ def _strides(node: Any) -> list[int]:
 def _cases(sign: Expr, sizes: Table) -> Iterator[Table]:
     """For each case, which of the sizes meet it."""
     with contextlib.suppress(Untabulated):
-        values = tables.table(sign, sizes)
+        values = evaluate.table(sign, sizes)
         if len(np.unique(values)) > _MOST_VALUES:
             yield values == values.min()
             values = np.sign(values)

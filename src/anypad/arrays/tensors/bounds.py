@@ -11,8 +11,8 @@ import torch
 from anypad.arrays.tensors import hooks
 from anypad.arrays.tensors.memory import untraced
 from anypad.core.sizes import Size
-from anypad.core.symbols import SYMBOLS, unknown
 from anypad.lowering.builder import IndexOp
+from anypad.sizes.symbols import SYMBOLS, unknown
 
 _SYMPY_OPS: dict[str, IndexOp] = {
     "Add": "add",

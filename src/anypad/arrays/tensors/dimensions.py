@@ -54,7 +54,7 @@ class Dimensions:
     def proves(self, low: Size, high: Size) -> bool:
         if is_known(low, high):
             return bool(low <= high)
-        from anypad.core.symbols import SYMBOLS
+        from anypad.sizes.symbols import SYMBOLS
 
         return SYMBOLS.proves(_bound(low), _bound(high))
 

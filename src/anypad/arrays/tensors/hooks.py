@@ -1,6 +1,6 @@
 """Every private name of torch that padding a tensor uses, and what happens without it.
 
-Those that capture uses are in `anypad.export.hooks`, because they load SymPy.
+Those that capture uses are in `anypad.capture.hooks`, because they load SymPy.
 """
 
 from collections.abc import Sequence

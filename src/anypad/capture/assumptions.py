@@ -1,0 +1,297 @@
+"""What a capture assumes about sizes: each question that it asks is proved, harmless or kept."""
+
+import contextlib
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Any
+
+import sympy
+import torch
+from torch.overrides import TorchFunctionMode
+
+from anypad.capture import error_handling, hooks, source_lines
+from anypad.capture.dims import Axis, Sizes
+from anypad.capture.hooks import Expr
+from anypad.core.errors import PadWarning
+from anypad.sizes.prover import Point
+from anypad.sizes.simplify import flattened
+
+# torch's functions that choose strides, which no value depends on.
+_LAYOUT = re.compile(
+    r"contiguous|stride|memory_format|channels_last|overlapping|physical_perm|collapse_view"
+)
+# Those that raise if the condition is false, as the eager module does.
+_CHECK = re.compile(r"_check_with$|expect_true$|_verify_\w+_size$")
+_NEAREST_FRAMES = 12
+
+
+@dataclass(frozen=True)
+class Assumption:
+    condition: Expr
+    source: str
+    """The user's file and line."""
+    required: bool = False
+    """Whether the module itself fails where the condition does."""
+    why: str = ""
+    """Why it could not be avoided."""
+    exported: bool = False
+    """Whether it was read from a program that torch captured."""
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """An assumption that the declared sizes do not imply."""
+
+    source: str
+    words: str
+    breaks_at: Point | None
+    """None if it could be neither proved nor refuted."""
+    condition: Expr = sympy.false
+
+
+class Guards:
+    def __init__(self, sizes: Sizes, general: bool) -> None:
+        self.sizes, self.domain = sizes, sizes.domain
+        envs = (hooks.shape_env_of(axis.length) for axis in sizes.axis_of.values())
+        self._shape_env = next(envs, None)
+        self.general = general
+        """Whether torch takes its path for any size, even if the example allows a special one."""
+        self.went_general = False
+        self.operator = ""
+        """The name of the torch operator that is running, if one is."""
+        self.operands: Any = ()
+        self.relied_on_layout = False
+        self.decide: Callable[[Expr], Any] | None = None
+        """Answers in the place of the example while the arms of a branch are explored."""
+        self.held: list[list[Assumption]] = []
+        """For each test being evaluated, the assumptions that a merge may yet make needless."""
+        self._hooks, self._tidy = contextlib.ExitStack(), False
+        self._kept: dict[Assumption, tuple[Point | None, bool]] = {}
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        if self._shape_env is None:
+            yield
+            return
+        with self._hooks:
+            answers = self._evaluate, self._fact, {__file__}
+            self._hooks.enter_context(hooks.answering(self._shape_env, *answers))
+            self._tidy = False
+            yield
+
+    @contextlib.contextmanager
+    def inside(self, operator: str, operands: Any = ()) -> Iterator[None]:
+        """The questions that follow are this operator's own."""
+        before = self.operator, self.operands
+        self.operator, self.operands, self.relied_on_layout = operator, operands, False
+        try:
+            yield
+        finally:
+            self.operator, self.operands = before
+
+    def tidy_sizes(self) -> None:
+        """From now on, while watching. Without it the shapes stay just as torch writes them."""
+        if self._shape_env is not None and not self._tidy:
+            self._tidy = True
+            self._hooks.enter_context(hooks.tidying(self._shape_env, self._tidied))
+
+    def _tidied(self, expr: Expr) -> Expr:
+        return flattened(self.sizes.integral(expr))
+
+    def ask(self, condition: Expr, source: str) -> bool:
+        """Branch on a condition, as `bool` of a `SymBool` does."""
+        if self.decide is not None:
+            return bool(self.decide(condition))
+        answer = bool(self.domain.at_example(condition))
+        self._hold(Assumption(condition if answer else ~condition, source))
+        return answer
+
+    def keep(self, assumption: Assumption, tell_torch: bool = True) -> None:
+        """From here on the capture relies on it, and the program checks it."""
+        condition = assumption.condition
+        if self._proves(condition) if tell_torch else self.domain.proves(condition):
+            return
+        self._kept[assumption] = self.domain.witness(~condition), self._is_limit(assumption)
+        if tell_torch:
+            hooks.ask_torch(self._shape_env, condition, True)
+        self.domain.assume(condition)
+
+    def release(self, depth: int) -> list[Assumption]:
+        """What is held from this depth on. An exception may have left deeper tests open."""
+        held, self.held[depth:] = self.held[depth:], []
+        return [assumption for each in held for assumption in each]
+
+    def finish(self) -> None:
+        """After the module has run."""
+        for assumption in self.release(0):
+            self.keep(assumption)
+        if self._shape_env is not None:
+            for condition in map(
+                self.sizes.read, hooks.recorded(self._shape_env, self.domain.spans)
+            ):
+                # Only what can be refuted: torch also writes the kept guards in other forms.
+                if self.sizes.knows(condition) and self.domain.possible(~condition):
+                    self.keep(Assumption(condition, ""), tell_torch=False)
+            if self._kept:
+                hooks.allow_guards(self._shape_env)
+
+    def doubts(self) -> list[Doubt]:
+        found = [
+            Doubt("", f"the capture fixed {axis.name} at the example's {axis.length}", None)
+            for axis in self.sizes.axes
+            if type(axis.length) is int
+            and axis.must_vary
+            and (axis.low or 1, axis.high) != (axis.length,) * 2
+        ]
+        for assumption, (point, limit) in self._kept.items():
+            if not limit:
+                words = self._in_words(assumption, point)
+                found.append(Doubt(assumption.source, words, point, assumption.condition))
+        return found
+
+    def announce(self, stacklevel: int) -> None:
+        for doubt in self.doubts():
+            words = ": ".join(filter(None, (doubt.source, doubt.words)))
+            warnings.warn(words, PadWarning, stacklevel + 1)
+
+    def limits(self) -> list[Expr]:
+        """What the module itself needs of the sizes that the user left open."""
+        return [assumption.condition for assumption, (_, limit) in self._kept.items() if limit]
+
+    def _in_words(self, assumption: Assumption, point: Point | None) -> str:
+        who = "the module needs" if assumption.required else "the capture assumed"
+        who = "the export holds only if" if assumption.exported else who
+        start = f"{who} {self.sizes.words(assumption.condition)}"
+        why = f" ({assumption.why})" * bool(assumption.why)
+        if point is None:
+            return f"{start}, which could not be proved for the declared sizes{why}"
+        return f"{start}, which is false at {self.sizes.label(point)}{why}"
+
+    def _is_limit(self, assumption: Assumption) -> bool:
+        condition, spans = assumption.condition, self.domain.spans
+        axes: dict[Expr, Axis] = {s: self.sizes.axis_of[s] for s in condition.free_symbols}
+        if not assumption.required:
+            return False
+        if all(axis.open for axis in axes.values()):
+            return True
+        if condition.func is sympy.Eq and all(side.is_Symbol for side in condition.args):
+            return not all(axis.root for axis in axes.values())
+        floors = [s >= spans[s].example for s, axis in axes.items() if axis.low is None]
+        return bool(floors) and self.domain.proves(condition, sympy.And(*floors))
+
+    @property
+    def _squeezes(self) -> bool:
+        return self.operator.startswith("squeeze")
+
+    def _proves(self, condition: Expr) -> bool:
+        if (possible := self.domain.possible(~condition)) is not None:
+            return not possible
+        return condition in self.domain.given or hooks.torch_proves(self._shape_env, condition)
+
+    def _hold(self, assumption: Assumption) -> None:
+        if self.held and not self.operator:
+            self.held[-1].append(assumption)
+        else:
+            self.keep(assumption)
+
+    def _fact(self, expr: Expr) -> Any:
+        if not _is_condition(expr) or not self.sizes.knows(question := self.sizes.read(expr)):
+            return NotImplemented
+        answer = bool(self.domain.at_example(question))
+        otherwise = self.domain.possible(~question if answer else question)
+        return NotImplemented if otherwise is None else None if otherwise else answer
+
+    def _evaluate(
+        self,
+        expr: Expr,
+        hint: Any = None,
+        fx_node: Any = None,
+        size_oblivious: bool = False,
+        fallback_value: bool | None = None,
+        **options: Any,
+    ) -> Any:
+        question = self.sizes.read(expr)
+        if self.decide is not None:
+            return sympy.sympify(self.decide(question))
+        if not expr.free_symbols or not self.sizes.knows(question):
+            asked = expr, hint, fx_node, size_oblivious, fallback_value
+            return hooks.ask_torch(self._shape_env, *asked, **options)
+        answer = sympy.sympify(self.domain.at_example(question))
+        if _is_condition(expr):
+            condition = question if answer else ~question
+        else:
+            condition = sympy.Eq(question, answer)
+        # A fallback names the path that is right at any size, except that squeeze sets a rank.
+        has_general_path = fallback_value is not None and not self._squeezes
+        if has_general_path and bool(answer) == fallback_value:
+            return answer
+        if self._proves(condition) or hooks.guards_suppressed(self._shape_env):
+            return answer
+        if has_general_path and self.general:
+            self.went_general = True
+            return sympy.sympify(fallback_value)
+        nearest = source_lines.callers()[:_NEAREST_FRAMES]
+        required = _is_required(nearest)
+        if required or not self._is_harmless(condition, nearest):
+            required = required and not error_handling.may_be_caught()
+            self._hold(Assumption(condition, source_lines.current_line(), required))
+        return answer
+
+    def _is_harmless(self, condition: Expr, frames: list[FrameType]) -> bool:
+        """Inside an operator, strides and a length of 1 pick a kernel, and change no result."""
+        if not self.operator or self._squeezes or source_lines.is_layer(frames):
+            return False
+        tensors = (x for x in self.operands if isinstance(x, torch.Tensor))
+        strides = {self.sizes.read(stride) for x in tensors for stride in hooks.strides_of(x)}
+        if (
+            self.operator == "contiguous"
+            or any(_chooses_strides(frame.f_code) for frame in frames)
+            or any(side.free_symbols and side in strides for side in condition.args)
+        ):
+            self.relied_on_layout = True
+            return True
+        if not condition.is_Relational or condition.func is sympy.Eq:
+            return False
+        factors = (factor for side in condition.args for factor in sympy.Mul.make_args(side))
+        longer = sympy.And(*(factor > 1 for factor in factors if factor.free_symbols))
+        return self.domain.proves(condition, longer)
+
+
+class Retracing(TorchFunctionMode):
+    """Tells the guards which operator of a program is being traced again."""
+
+    def __init__(self, guards: Guards) -> None:
+        super().__init__()
+        self._guards = guards
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling() or not hasattr(func, "overloadpacket"):
+            return func(*args, **(kwargs or {}))
+        with self._guards.inside(name_of(func), args):
+            return func(*args, **(kwargs or {}))
+
+
+def name_of(func: Any) -> str:
+    name = getattr(func, "__name__", "")
+    return str(func.__self__.__name__ if name == "__get__" else name.partition(".")[0])
+
+
+def _chooses_strides(code: CodeType) -> bool:
+    return bool(_LAYOUT.search(code.co_name)) and not source_lines.is_users(code.co_filename)
+
+
+def _is_condition(expr: Expr) -> bool:
+    return bool(expr.is_Relational or expr.is_Boolean)
+
+
+def _is_required(frames: list[FrameType]) -> bool:
+    for frame in frames:
+        code = frame.f_code
+        if source_lines.is_users(code.co_filename):
+            return error_handling.is_asserted(frame)
+        if _CHECK.match(code.co_name):
+            return True
+    return False

@@ -1,0 +1,1 @@
+"""ONNX graphs: analyse them, read their pads, and write new nodes."""

@@ -1,0 +1,310 @@
+"""ONNX models on disk: read without their external weights, and written atomically."""
+
+import contextlib
+import itertools
+import math
+import os
+import secrets
+import shutil
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError, EncodeError  # type: ignore[import-untyped]
+
+from anypad.core.errors import PadError, brief
+from anypad.core.termination import unwinding_on_termination
+from anypad.onnx_graph.protos import external_tensors, tensors, with_valid_text
+
+_LARGEST_PROTO = 2**31 - 1
+_CHUNK = 2**22
+_PAGE = 4096
+_OTHER_FORMATS = {
+    b"version https://git-lfs": "a Git LFS pointer, not the model; run `git lfs pull`",
+    b"PK\x03\x04": "a zip archive, such as a torch file; unpack it, or export the model to ONNX",
+    b"\x80": "a pickle, such as a torch file; export the model to ONNX",
+    b"\x1f\x8b": "compressed with gzip; unpack it",
+    b"<": "text, such as a web page; give the binary ONNX file",
+}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A model without its external weights. Derive another with `dataclasses.replace`."""
+
+    proto: onnx.ModelProto
+    folder: Path | None = None
+    """Where its external data lies. None for a model that was given in memory."""
+    sources: tuple[Path, ...] = ()
+    """The file that it was read from, then its data files."""
+
+
+Source: TypeAlias = onnx.ModelProto | Loaded | str | os.PathLike[str]
+
+
+class _Span(NamedTuple):
+    file: Path
+    offset: int
+    length: int
+
+
+def load(source: Source) -> Loaded:
+    """Read a model, and make sure that its external data is there. Raises PadError."""
+    if isinstance(source, Loaded):
+        return source
+    if isinstance(source, onnx.ModelProto):
+        if lack := _lack(source):
+            raise PadError(f"the model has no {lack}")
+        return Loaded(with_valid_text(source))
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"a model is an onnx.ModelProto or a path, not a {type(source).__name__}")
+    path = Path(source).absolute()
+    try:
+        proto = with_valid_text(_parse(path))
+        return Loaded(proto, path.parent, (path, *_data_files(proto, path)))
+    except (OSError, ValueError) as error:
+        raise PadError(f"cannot read {os.fspath(source)!r}: {_cause(error)}") from None
+
+
+@unwinding_on_termination()
+def save(loaded: Loaded, path: str | os.PathLike[str]) -> list[Path]:
+    """Write the model, with its external weights in one file beside it. Returns what it wrote.
+
+    A model saved over its own file keeps the data files that lie in its folder.
+    """
+    check_destination(loaded, path)
+    out = Path(path)
+    try:
+        # Runtimes follow a link out of the folder only for a model that is such a link itself.
+        home = out.parent.resolve()
+        stays = is_source(loaded, out) and _same(home, loaded.folder)
+        stays = stays and all(file.resolve().is_relative_to(home) for file in loaded.sources[1:])
+        if (stays or not any(external_tensors(loaded.proto))) and (data := serialize(loaded.proto)):
+            with _replacing(out) as file:
+                file.write(data)
+            return [out]
+        return [out, _save_with_data(loaded, out)]
+    except (OSError, ValueError) as error:
+        raise PadError(f"cannot write {str(out)!r}: {_cause(error)}") from None
+
+
+def check_destination(loaded: Loaded, path: str | os.PathLike[str]) -> None:
+    """Raise PadError if `save` must not, or plainly cannot, write there."""
+    out = Path(path)
+    if not os.path.isdir(out.parent):
+        cause = f"there is no folder {str(out.parent)!r}; create it first"
+    elif os.path.basename(path) in ("", ".") or (os.path.exists(out) and not os.path.isfile(out)):
+        cause = "it is a folder or a device; give the name of a file"
+    elif any(_same(out, file) for file in loaded.sources[1:]):
+        cause = "it holds the model's weights; choose another name"
+    else:
+        return
+    raise PadError(f"cannot write {os.fspath(path)!r}: {cause}")
+
+
+def sendable(model: Loaded, path: Path) -> Loaded:
+    """A model that is over 2 GB in memory reaches a worker through the disk."""
+    return model if serialize(model.proto) else load(save(model, path)[0])
+
+
+def is_source(loaded: Loaded, path: Path) -> bool:
+    """Whether the model was read from this file, under any name."""
+    return bool(loaded.sources) and _same(path, loaded.sources[0])
+
+
+def serialize(proto: onnx.ModelProto) -> bytes | None:
+    """The model's bytes, or None if they are more than one protobuf message can hold."""
+    with contextlib.suppress(EncodeError, ValueError):
+        data: bytes = proto.SerializeToString()
+        if len(data) <= _LARGEST_PROTO:
+            return data
+    return None
+
+
+def embedded(tensor: onnx.TensorProto, folder: Path | None) -> onnx.TensorProto:
+    """The tensor itself, or a copy that holds its external data."""
+    if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        return tensor
+    data = b"".join(_chunks(_span(tensor, folder)))
+    return onnx.TensorProto(
+        name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=data
+    )
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
+        raise PadError(f"it is {kind}; give the model's .onnx file")
+    if not status.st_size:
+        raise PadError("the file is empty; export or download the model again")
+    if status.st_size > _LARGEST_PROTO:
+        raise PadError("it is over 2 GB, which no ONNX file is; give the model, not its weights")
+    data = path.read_bytes()
+    for start, kind in _OTHER_FORMATS.items():
+        if data.startswith(start):
+            raise PadError(f"it is {kind}")
+    try:
+        proto = onnx.load_model_from_string(data)
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise PadError("its graphs nest deeper than protobuf reads (about 30)") from None
+    else:
+        if not _lack(proto):
+            return proto
+    # Every writer starts with field 1, the IR version.
+    if data.startswith(b"\x08"):
+        raise PadError("the file is truncated or damaged; export or download the model again")
+    raise PadError("it is not an ONNX model; give a binary .onnx file")
+
+
+def _lack(proto: onnx.ModelProto) -> str:
+    if not proto.HasField("graph"):
+        return "graph"
+    if proto.ir_version <= 0:
+        return "IR version"
+    return "opset" if proto.ir_version >= 3 and not proto.opset_import else ""
+
+
+def _data_files(proto: onnx.ModelProto, path: Path) -> list[Path]:
+    # A model hub's cache links the model and its data into one other folder.
+    homes = path.parent.resolve(), path.resolve().parent
+    found: dict[Path, None] = {}
+    for tensor in external_tensors(proto):
+        file = _span(tensor, path.parent).file
+        if file not in found and not any(file.resolve().is_relative_to(home) for home in homes):
+            raise PadError(
+                f"its data file {file.name!r} is a link that leaves the model's folder; "
+                "copy the data beside the model"
+            )
+        found[file] = None
+    return list(found)
+
+
+def _span(tensor: onnx.TensorProto, folder: Path | None) -> _Span:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = os.fsdecode(entries.get("location", ""))
+    what = f"the data file {brief(location)} of tensor {brief(tensor.name)}"
+    if folder is None:
+        raise PadError(f"{what} cannot be found from a model in memory; give the model's path")
+    if os.path.isabs(location) or os.path.normpath(location).split(os.sep)[0] == os.pardir:
+        raise PadError(f"{what} is outside the model's folder; save the data beside the model")
+    if not os.path.isfile(file := folder / location):
+        raise PadError(f"{what} is missing; put it beside the model")
+    try:
+        needed = -(-math.prod(tensor.dims) * ir.DataType(tensor.data_type).bitwidth // 8)
+        offset, length = int(entries.get("offset") or 0), int(entries.get("length") or needed)
+    except (TypeError, ValueError):
+        offset = length = needed = -1
+    if offset < 0 or not 0 <= needed <= length:
+        raise PadError(f"{what} has a wrong offset, length or type; export the model again")
+    if (size := file.stat().st_size) < offset + length:
+        raise PadError(
+            f"{what} has {size:,} bytes, but {offset + length:,} are needed; copy it again"
+        )
+    return _Span(file, offset, length)
+
+
+def _chunks(span: _Span) -> Iterator[bytes]:
+    with span.file.open("rb") as file:
+        file.seek(span.offset)
+        for done in range(0, span.length, _CHUNK):
+            size = min(_CHUNK, span.length - done)
+            if len(chunk := file.read(size)) < size:
+                raise PadError(f"{span.file.name!r} shrank while it was read")
+            yield chunk
+
+
+def _save_with_data(loaded: Loaded, out: Path) -> Path:
+    proto = onnx.ModelProto()
+    proto.CopyFrom(loaded.proto)
+    spill = serialize(proto) is None
+    data_path = _data_path(loaded, out)
+    with _replacing(out) as model_file, _replacing(data_path) as data_file:
+        placed: dict[_Span, tuple[int, int]] = {}
+        for tensor in tensors(proto):
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                if (span := _span(tensor, loaded.folder)) not in placed:
+                    placed[span] = _append(data_file, _chunks(span), span.length)
+                _point(tensor, data_path.name, *placed[span])
+            elif spill and len(raw := tensor.raw_data) >= _PAGE:
+                _point(tensor, data_path.name, *_append(data_file, iter([raw]), len(raw)))
+        if (data := serialize(proto)) is None:
+            raise PadError("the model is over 2 GB without its raw weights")
+        model_file.write(data)
+        for file in (data_file, model_file):
+            _flush(file)
+        # Two renames are not one step. An old model must never meet the new weights.
+        if data_path.exists():
+            out.unlink()
+    return data_path
+
+
+def _data_path(loaded: Loaded, out: Path) -> Path:
+    """`OUT.data`, unless that is a file of any model but the one being replaced."""
+    spare: tuple[Path, ...] = ()
+    if not is_source(loaded, out):
+        with contextlib.suppress(PadError):
+            spare = load(out).sources[1:]
+    needed = {
+        *loaded.sources,
+        *(_span(t, loaded.folder).file for t in external_tensors(loaded.proto)),
+    }
+    names = (out.with_name(f"{out.name}{f'.{n}' if n else ''}.data") for n in itertools.count())
+    return next(
+        name
+        for name in names
+        if not os.path.lexists(name)
+        or (name.absolute() in spare and not any(_same(name, file) for file in needed))
+    )
+
+
+def _append(file: BinaryIO, chunks: Iterator[bytes], length: int) -> tuple[int, int]:
+    # Runtimes map large tensors straight from the file, if they start on a page.
+    file.write(bytes(-file.tell() % (_PAGE if length >= _PAGE else 64)))
+    offset = file.tell()
+    file.writelines(chunks)
+    return offset, length
+
+
+def _point(tensor: onnx.TensorProto, location: str, offset: int, length: int) -> None:
+    tensor.ClearField("raw_data")
+    tensor.ClearField("external_data")
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in (("location", location), ("offset", offset), ("length", length)):
+        tensor.external_data.add(key=key, value=str(value))
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole."""
+    draft = path.with_name(f".anypad-{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            yield file
+            _flush(file)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _flush(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file)
+
+
+def _same(a: Path, b: Path | None) -> bool:
+    try:
+        return b is not None and a.samefile(b)
+    except (OSError, ValueError):
+        return False
+
+
+def _cause(error: Any) -> str:
+    return str(getattr(error, "strerror", None) or error)

@@ -1,0 +1,224 @@
+"""Check and fix the pads of an ONNX model."""
+
+import contextlib
+import functools
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import onnx
+import onnx_ir as ir
+
+from anypad.core.errors import PadError, brief
+from anypad.lowering.report import Report
+from anypad.lowering.target import Verdict
+from anypad.onnx_graph import files, sparse
+from anypad.onnx_graph.acceptance import Accept, Acceptance, parse_accept
+from anypad.onnx_graph.analysis.ranges import Dims, parse_ranges
+from anypad.onnx_graph.analysis.walk import has_padding
+from anypad.onnx_graph.backend import Backend
+from anypad.onnx_graph.frozen import FROZEN, Signs
+from anypad.onnx_graph.functions import Functions
+from anypad.onnx_graph.plan import Plan, plan, without_functions
+from anypad.onnx_graph.reader import read_pads, within_torchs_limits
+from anypad.onnx_graph.windows.fusing import fuse_same_pads
+from anypad.onnx_graph.windows.plan import plan_window
+from anypad.onnx_graph.windows.reader import read_windows
+from anypad.onnx_graph.writing.edit import Editor
+from anypad.targets.onnx_backends import backend_for
+
+__all__ = ["FROZEN", "Fixed", "check", "check_targets", "fix", "frozen_pads", "mend"]
+
+_MOST_ROUNDS = 4
+_FULL_INPUTS = "Assumes that no dynamic axis of an input is empty. A range from 0 says otherwise."
+_NARROW_WIDTHS = (
+    "Sizes that the model computes in float32 or int32 were read as exact, "
+    "which holds for lengths under {:,}."
+)
+_PINNED = "The file keeps {!r} dynamic, so give its size as a free dimension override."
+_FLOAT_REMAINDERS = (
+    "It takes remainders in float32, so a width computed from a length past 2**24 may be wrong."
+)
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """A model with its pads rewritten. In `report`, each status is the one after the fix."""
+
+    report: Report
+    _loaded: files.Loaded = field(repr=False)
+
+    @property
+    def model(self) -> onnx.ModelProto:
+        """External weights stay references into the original's folder; `save` copies them."""
+        return self._loaded.proto
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model atomically, with its external weights beside it."""
+        files.save(self._loaded, path)
+
+
+def check(
+    model: files.Source, target: str, *, dims: Dims | None = None, accept: Accept = None
+) -> Report:
+    """What `target` does with each pad of the model, and how `fix` would mend it.
+
+    Args:
+        model: An `onnx.ModelProto`, or the path of a model. External weights are not loaded.
+        target: `onnxruntime`, `openvino`, `tvm`, `tensorrt`, `ort-coreml` or `ort-qnn`.
+        dims: `{name: size, (low, high) or (low, high, multiple)}` for named input axes, to prove
+            more pads safe.
+        accept: The names of findings to clear, such as `frozen-same`. The report records them.
+    """
+    return check_targets(model, [target], dims, accept)[0]
+
+
+def check_targets(
+    model: files.Source,
+    targets: Sequence[str],
+    dims: Dims | None,
+    accept: Accept = None,
+    captured: bool = False,
+) -> list[Report]:
+    backends, names = [backend_for(target) for target in targets], parse_accept(accept)
+    reading = _Reading(files.load(model), dims, captured)
+    return [reading.judge(backend, names, fixed=False)[1] for backend in backends]
+
+
+def frozen_pads(model: files.Loaded, dims: Dims | None) -> list[tuple[str, Verdict]]:
+    """Each sign that capture froze a pad, with the pad's name."""
+    reading = _Reading(model, dims)
+    pairs = zip(reading.pads, reading.doubts, strict=True)
+    return [(pad.where, doubt) for pad, doubts in pairs for doubt in doubts]
+
+
+def fix(
+    model: files.Source, target: str, *, dims: Dims | None = None, accept: Accept = None
+) -> Fixed:
+    """A copy of the model whose pads `target` runs right. The arguments are those of `check`.
+
+    With `dims`, the copy is right only at sizes within them.
+    """
+    return mend(files.load(model), target, dims, accept, captured=False)
+
+
+def mend(
+    loaded: files.Loaded, target: str, dims: Dims | None, accept: Accept, captured: bool
+) -> Fixed:
+    """`captured` is for a model straight from `convert`, whose widths are within torch's limits."""
+    backend, names = backend_for(target), parse_accept(accept)
+    reading = _Reading(loaded, dims, captured)
+    if captured and reading.fuse_same_pads(backend):
+        loaded = _commit(loaded, reading.model, [], backend)
+        reading = _Reading(loaded, dims, captured)
+    plans, report = reading.judge(backend, names, fixed=True)
+    if not any(each.fix for each in plans):
+        (copy := onnx.ModelProto()).CopyFrom(loaded.proto)
+        return Fixed(report, replace(loaded, proto=copy))
+    for _ in range(_MOST_ROUNDS):
+        loaded = _commit(loaded, reading.model, plans, backend)
+        # A rewrite can hide a length from the proof that a later pad runs. Settle that now, so
+        # that the result passes `check` and a second `fix` changes nothing.
+        rewritten = any(each.fix and not each.widths_only for each in plans)
+        if not rewritten or not any(map(has_padding, reading.model.graph.all_nodes())):
+            break
+        reading = _Reading(loaded, dims, captured)
+        plans = reading.plans(backend, Acceptance(names))
+        if not any(each.fix for each in plans):
+            break
+    return Fixed(report, loaded)
+
+
+class _Reading:
+    """A model's pads, read from a private copy in which their functions are inlined."""
+
+    def __init__(self, loaded: files.Loaded, dims: Dims | None, captured: bool = False) -> None:
+        try:
+            self.model = sparse.to_ir(loaded.proto)
+        except ir.serde.SerdeError as error:
+            cause: BaseException = error
+            while cause.__cause__ is not None:
+                cause = cause.__cause__
+            raise PadError(f"the model is not valid ONNX: {brief(str(cause))}") from None
+        self._folder, self._ranges = loaded.folder, parse_ranges(dims, self.model.graph)
+        functions = Functions(self.model)
+        self._own = set(filter(has_padding, self.model.graph.all_nodes()))
+        called = {node.op_identifier() for node in self.model.graph.all_nodes()}
+        self._calls_a_function = not called.isdisjoint(self.model.functions)
+        functions.inline()
+        self.pads, self._facts = read_pads(self.model, loaded.folder, self._ranges)
+        if self.model.functions and any(pad.site is None or not pad.dtype for pad in self.pads):
+            with contextlib.suppress(PadError):  # Past a limit, those pads stay unknown.
+                functions.inline(everything=True)  # Their results may be what the pads lack.
+            self.pads, self._facts = read_pads(self.model, loaded.folder, self._ranges)
+        if captured:
+            self.pads = [within_torchs_limits(pad) for pad in self.pads]
+        self._windows = read_windows(self._facts)
+
+    @functools.cached_property
+    def doubts(self) -> list[list[Verdict]]:
+        """For each pad, the signs that capture froze it."""
+        free = (
+            read_pads(self.model, self._folder, {})[0] if self._ranges and self.pads else self.pads
+        )
+        signs = Signs(self._facts, self.model)
+        return [list(signs.of(*pair)) for pair in zip(self.pads, free, strict=True)]
+
+    def fuse_same_pads(self, backend: Backend) -> bool:
+        return fuse_same_pads(self.model, self.pads, self._facts, backend)
+
+    def plans(self, backend: Backend, acceptance: Acceptance) -> list[Plan]:
+        """The pads first, and then the window operators."""
+        plans = [plan(pad, self._facts, backend, acceptance) for pad in self.pads]
+        plans += [plan_window(each, self._facts, backend, acceptance) for each in self._windows]
+        if self._calls_a_function and not backend.runs_functions:
+            return [without_functions(each, each.pad.node not in self._own) for each in plans]
+        return plans
+
+    def judge(
+        self, backend: Backend, accept: tuple[str, ...], fixed: bool
+    ) -> tuple[list[Plan], Report]:
+        acceptance = Acceptance(accept)
+        plans = self.plans(backend, acceptance)
+        for i, doubts in enumerate(self.doubts):
+            standing = [doubt for doubt in map(acceptance.weigh, doubts) if not doubt.runs]
+            plans[i] = replace(plans[i], doubts=standing)
+        return plans, Report(
+            target=backend.name,
+            basis=backend.basis,
+            findings=tuple(each.finding(fixed) for each in plans),
+            notes=(*self._assumptions(backend, plans), *backend.notes, *acceptance.notes),
+            accepted=acceptance.met,
+        )
+
+    def _assumptions(self, backend: Backend, plans: list[Plan]) -> Iterator[str]:
+        for name, sizes in self._ranges.items():
+            yield f"Holds for {name!r} {sizes}."
+            if backend.fixed_sizes and sizes.low == sizes.high:
+                yield _PINNED.format(name)
+        if plans and self._facts.assumes_full_inputs:
+            yield _FULL_INPUTS
+        operands = [fact for pad in self.pads for fact in pad.operands]
+        if plans and self._facts.exact_below < math.inf:
+            yield _NARROW_WIDTHS.format(self._facts.exact_below)
+        computed = [fact.from_shapes for fact in operands] + [p.computes_widths for p in plans]
+        if backend.float32_remainders and any(computed):
+            yield _FLOAT_REMAINDERS
+
+
+def _commit(
+    loaded: files.Loaded, model: ir.Model, plans: list[Plan], backend: Backend
+) -> files.Loaded:
+    editor = Editor(model)
+    for each in plans:
+        if each.write is not None:
+            edit = editor.replace_widths if each.widths_only else editor.replace_node
+            edit(each.pad.node, *each.write())
+    editor.finish()
+    if not backend.runs_functions:
+        Functions(model).inline(everything=True)
+    proto = sparse.to_proto(model)
+    # onnx-ir does not carry this.
+    proto.training_info.extend(loaded.proto.training_info)
+    return replace(loaded, proto=proto)

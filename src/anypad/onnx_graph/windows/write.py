@@ -1,0 +1,175 @@
+"""A form of a window operator as ONNX nodes."""
+
+import math
+from collections import ChainMap
+from dataclasses import dataclass, replace
+from typing import Any
+
+import onnx_ir as ir
+
+from anypad.core.sizes import Size, is_known, is_zero
+from anypad.core.spec import AxisPad, PadSpec
+from anypad.lowering.choose import Strategy, choose
+from anypad.lowering.emit import emit
+from anypad.lowering.target import RUNS, Site, Verdict
+from anypad.onnx_graph.analysis.walk import Analysis
+from anypad.onnx_graph.backend import Backend
+from anypad.onnx_graph.ladder import ladder_for
+from anypad.onnx_graph.reader import OWN_PAD
+from anypad.onnx_graph.windows.forms import Form
+from anypad.onnx_graph.windows.reader import WindowNode, WindowSite, fill_of
+from anypad.onnx_graph.writing.builder import Fill, OnnxBuilder, nearest_origins
+from anypad.onnx_graph.writing.draft import Draft, Inexpressible
+from anypad.onnx_graph.writing.integers import Formula, Origins
+from anypad.sizes.symbols import Symbolic, unknown
+
+_PADDING = ("auto_pad", "ceil_mode", "output_padding", "output_shape", "pads")
+
+
+@dataclass(frozen=True)
+class _Pad:
+    site: Site
+    strategy: Strategy
+    fill: Fill
+
+
+def _with_named_widths(form: Form, old: WindowSite) -> tuple[Form, dict[Symbolic, Formula]]:
+    """Each varying width of SAME as one unknown, which cancels in the padded length.
+
+    TVM adds two tensors only where it can see that their lengths are equal.
+    """
+    formulas, pads = {}, {}
+    for (axis, slide, length), pad in zip(old.axes, form.front.axes, strict=False):
+        if slide.is_same and not is_known(pad.before):
+            before = unknown("width", 0, slide.reach // 2)
+            formulas[before] = Formula(slide.same_before(length))
+            pads[pad] = AxisPad(axis, before, slide.reach - 1 - before)
+    front, uncounted = (
+        PadSpec(tuple(pads.get(pad, pad) for pad in spec.axes))
+        for spec in (form.front, form.uncounted)
+    )
+    return replace(form, front=front, uncounted=uncounted), formulas
+
+
+class FormWriter:
+    def __init__(self, window: WindowNode, form: Form, facts: Analysis, backend: Backend) -> None:
+        assert window.site is not None
+        assert window.node.inputs[0] is not None
+        self._node, self._data, self._old = window.node, window.node.inputs[0], window.site
+        self._facts, self._backend = facts, backend
+        self._form, formulas = _with_named_widths(form, self._old)
+        form, nearest = self._form, nearest_origins(self._data, self._old.shape, facts.origins)
+        self._origins: Origins = ChainMap(formulas, nearest)  # type: ignore[arg-type]
+        value, operand = fill_of(window, facts)
+        scalar = operand is None or facts[operand].shape == ()
+        fill = Fill(operand, scalar)
+        self._front = self._pad(form.front, self._old.shape, form.site, value, fill)
+        lengths = (slide.spread(length) for _, slide, length in form.site.axes)
+        spread = (*(facts[window.node.outputs[0]].shape or self._old.shape)[:2], *lengths)
+        self._behind = self._pad(form.behind, spread, None)
+        # The divisor is the same average of ones, with zeros for what does not count.
+        rest = form.uncounted.axes
+        ones = (1, 1, *(form.site.shape[pad.axis] - pad.before - pad.after for pad in rest))
+        self._ones = self._pad(form.uncounted, ones, form.site)
+
+    @property
+    def pads(self) -> list[Site]:
+        return [pad.site for pad in (self._front, self._behind) if pad.site.spec.active]
+
+    def describe(self) -> str:
+        form, parts = self._form, []
+        if self._old.indices and not form.site.indices:
+            parts.append("drop the indices, which nothing reads")
+        if form.front.active:
+            parts.append(f"pad in front: {self._front.strategy.describe()}")
+        if form.site.spec.active or not (parts or form.behind.active):
+            parts.append("write explicit `pads`")
+        if form.behind.active:
+            parts.append(f"crop behind: {self._behind.strategy.describe()}")
+        parts += ["divide by the share of each window that counts"] * bool(form.uncounted.active)
+        parts += ["map the indices back"] * form.maps_indices
+        return "; then ".join(parts)
+
+    def write(self) -> tuple[Draft, list[ir.Value]]:
+        """Raises Inexpressible."""
+        operators = self._backend.operators(self._front.site)
+        draft = Draft(self._facts.opset, self._backend.first_concat, operators)
+        try:
+            results = self._operator(draft, self._emit(draft, self._front, self._data))
+            results[0] = self._emit(draft, self._behind, results[0])
+            if self._form.uncounted.active:
+                results[0] = draft.op("Div", results[0], self._divisor(draft), since=7)
+            if self._form.maps_indices:
+                results[1] = draft.op("Gather", self._places(draft), results[1])
+        except Inexpressible:
+            draft.discard()
+            raise
+        for node in draft.nodes:
+            if node.op_type == "Pad":
+                node.doc_string = OWN_PAD
+        return draft, results
+
+    def _pad(
+        self,
+        spec: PadSpec,
+        shape: tuple[Size, ...],
+        reader: WindowSite | None,
+        value: Any = 0,
+        fill: Fill | None = None,
+    ) -> _Pad:
+        site = Site(spec, shape, self._old.dtype, (value,), self._old.sizes)
+        constant = all(is_known(pad.before, pad.after) for pad in spec.axes)
+
+        def merged(part: Site) -> Verdict:
+            return RUNS if reader is None else self._backend.merged(part, reader)
+
+        computed = frozenset(() if constant else ("Shape",))
+        target = ladder_for(site, self._data, computed, merged, self._facts, self._backend)
+        return _Pad(site, choose(site, target), fill or Fill())
+
+    def _builder(self, draft: Draft, site: Site, fill: Fill) -> OnnxBuilder:
+        return OnnxBuilder(draft, site, fill, self._origins, self._backend)
+
+    def _emit(self, draft: Draft, pad: _Pad, x: ir.Value) -> ir.Value:
+        return emit(pad.strategy, pad.site, self._builder(draft, pad.site, pad.fill), x)
+
+    def _operator(self, draft: Draft, x: ir.Value) -> list[ir.Value]:
+        site, old = self._form.site, self._node
+        given: dict[str, Any] = {k: v for k, v in old.attributes.items() if k not in _PADDING}
+        pads = [slide.before for slide in site.slides] + [slide.after for slide in site.slides]
+        extras = [slide.output_padding for slide in site.slides]
+        given |= {k: v for k, v in (("pads", pads), ("output_padding", extras)) if any(v)}
+        if not site.states_dilations:
+            given.pop("dilations", None)
+        if not site.counts_padding:
+            given.pop("count_include_pad", None)
+        if not site.column_major:
+            given.pop("storage_order", None)
+        return draft.variant(old, [x, *old.inputs[1:]], given, 1 + site.indices)
+
+    def _divisor(self, draft: Draft) -> ir.Value:
+        site = self._ones.site
+        ones = self._builder(draft, replace(site, fills=(1,)), Fill())
+        block = ones.full(self._data, 2, 0, site.shape, measure=False)
+        return self._operator(draft, self._emit(draft, self._ones, block))[0]
+
+    def _places(self, draft: Draft) -> ir.Value:
+        """For each element of the padded data, in a row, the index that the original gives."""
+        old, builder = self._old, self._builder(draft, self._front.site, Fill())
+        integers, order = builder.integers, list(range(len(old.shape)))
+        if old.column_major:
+            order[2:] = order[:1:-1]
+        table = None
+        for axis, length in enumerate(self._form.site.shape):
+            place = builder.positions(length)
+            if axis >= 2 and not is_zero(before := self._form.front.axes[axis - 2].before):
+                # The padding wins only a tie, and then the window's first real element does too.
+                place = integers.apply("sub", place, integers.tensor(before))
+                dilation = draft.constant(old.slides[axis - 2].dilation)
+                place = integers.apply("max", place, integers.apply("mod", place, dilation))
+            step = math.prod(old.shape[later] for later in order[order.index(axis) + 1 :])
+            place = integers.apply("mul", place, integers.tensor(step))
+            column = draft.constant([-1] + [1] * (len(old.shape) - axis - 1))
+            place = draft.op("Reshape", place, column, since=5)
+            table = place if table is None else integers.apply("add", table, place)
+        return draft.op("Reshape", table, draft.constant([-1]))

@@ -1,0 +1,190 @@
+"""A program's pads, each left as it is or written by the ladder in torch's plain operators."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from anypad.capture import hooks
+from anypad.capture.programs import Captured, graphs_of, remove_unused_sizes
+from anypad.capture.source_lines import user_line
+from anypad.core.sizes import Size, is_known
+from anypad.core.spec import PadSpec
+from anypad.lowering.builder import IndexOp
+from anypad.lowering.choose import Strategy, choose
+from anypad.lowering.describe import describe
+from anypad.lowering.emit import emit
+from anypad.lowering.report import Finding, Status
+from anypad.lowering.target import Site, Target, Verdict, worst
+from anypad.program.editing import Editor
+from anypad.program.read_pads import TorchPad, pads_of
+from anypad.program.size_adapter import Lengths, expr_of
+
+_aten = torch.ops.aten
+_TORCH_MODES = {"edge": "replicate", "reflect": "reflect", "wrap": "circular"}
+_ON_INDICES = {
+    **{op: getattr(_aten, op).Tensor for op in ("add", "sub", "mul")},
+    "mod": _aten.remainder.Tensor,
+    "floordiv": _aten.floor_divide.default,
+    "min": _aten.minimum.default,
+    "max": _aten.maximum.default,
+}
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What a target's own converter does with torch's pads."""
+
+    faults: Callable[[Site], Iterable[Verdict]]
+    """What goes wrong. A verdict that runs, with a reason, asks for a rewrite that is faster."""
+    unrolls: int = 0
+    """Up to this width, a flip or a repeat is better written as a concat of single slices."""
+
+    def verdict(self, site: Site) -> Verdict:
+        return worst(self.faults(site))
+
+    def strategy(self, site: Site) -> Strategy | None:
+        """None for a pad that is best left alone."""
+
+        def native(part: Site) -> Verdict:
+            return worst(replace(each, status=Status.REFUSED) for each in self._trouble(part))
+
+        return choose(site, Target(native)) if self._trouble(site) else None
+
+    def _trouble(self, site: Site) -> list[Verdict]:
+        return [verdict for verdict in self.faults(site) if verdict.reason]
+
+
+def site_of(pad: TorchPad, captured: Captured) -> Site:
+    lengths, data = Lengths(captured.sizes), pad.data.meta["val"]
+    shape = [lengths.integer(n) for n in data.shape]
+    fill = pad.fill or 0 if isinstance(pad.fill, int | float | None) else None
+    dtype = str(data.dtype).removeprefix("torch.")
+    fills = (fill,) * (pad.mode == "constant")
+    return Site(pad.spec(shape, lengths.integer), tuple(shape), dtype, fills, lengths)
+
+
+def findings(captured: Captured, rules: Rules, fixed: bool, fix: str = "") -> list[Finding]:
+    """One for each pad: its status with the target's own converter, or once it is `fixed`."""
+    found = []
+    for graph in graphs_of(captured.program):
+        pads = pads_of(graph)
+        for node in (node for node in graph.nodes if pads.get(node)):
+            site = site_of(pads[node], captured)  # type: ignore[arg-type]
+            verdict, strategy = rules.verdict(site), rules.strategy(site)
+            mended = fixed and not verdict.runs
+            found.append(
+                Finding(
+                    where=node.name,
+                    form=describe(site),
+                    status=Status.RUNS if fixed else verdict.status,
+                    reason="before the fix: " * mended + verdict.reason,
+                    fix="" if strategy is None else fix or strategy.describe(),
+                    source=user_line(node.meta.get("stack_trace")),
+                )
+            )
+    return found
+
+
+def decomposed(captured: Captured, rules: Rules) -> Captured:
+    """A copy in which each pad is one that the target runs right, or plain operators."""
+    captured = replace(captured, program=hooks.with_own_graph(captured.program))
+    for graph in graphs_of(captured.program):
+        pads, editor = pads_of(graph), Editor(captured, graph)
+        replaced: dict[Any, Any] = {}
+        for node in editor.walk():
+            if (pad := pads.get(node)) is None:
+                continue
+            site = site_of(pad, captured)
+            if (strategy := rules.strategy(site)) is not None:
+                x = replaced.get(pad.data, pad.data)
+                replaced[node] = editor.replace(
+                    emit(strategy, site, _Builder(editor, pad, rules), x)
+                )
+        for node in reversed(graph.nodes):
+            spare = (node in pads and pads[node] is None) or node.target is _aten.cat.default
+            if spare and not node.users:
+                graph.erase_node(node)
+        graph.owning_module.recompile()
+    remove_unused_sizes(captured.program)
+    return captured
+
+
+@dataclass(frozen=True)
+class _Builder:
+    _editor: Editor
+    _pad: TorchPad
+    _rules: Rules
+
+    def pad(self, x: Any, spec: PadSpec) -> Any:
+        widths = {pad.axis: (pad.before, pad.after) for pad in spec.axes}
+        axes = range(x.meta["val"].ndim - 1, min(self._pad.axes) - 1, -1)
+        flat = [self.size(width) for axis in axes for width in widths.get(axis, (0, 0))]
+        if (mode := spec.axes[0].mode) == "constant":
+            return self._editor.call(_aten.constant_pad_nd.default, x, flat, self._pad.fill or 0)
+        return self._editor.call(_aten.pad.default, x, flat, _TORCH_MODES[mode])
+
+    def slice(self, x: Any, axis: int, start: Size, stop: Size | None) -> Any:
+        length = x.meta["val"].shape[axis]
+        first, last = self.size(start), 2**63 - 1 if stop is None else self.size(stop)
+        if is_known(length, first, last):  # Not every converter reads a bound from the end.
+            first, last, _ = slice(first, last).indices(length)
+        return self._editor.call(_aten.slice.Tensor, x, axis, first, last)
+
+    def flip(self, x: Any, axis: int) -> Any:
+        length = x.meta["val"].shape[axis]
+        if not self._unrolls(length):
+            return self._editor.call(_aten.flip.default, x, [axis])
+        return self.concat([self.slice(x, axis, i - 1, i) for i in range(length, 0, -1)], axis)
+
+    def repeat(self, x: Any, axis: int, shape: Sequence[Size]) -> Any:
+        if self._unrolls(shape[axis]):
+            return self.concat([x] * shape[axis], axis)
+        lengths = [self.size(n) if i == axis else -1 for i, n in enumerate(shape)]
+        return self._editor.call(_aten.expand.default, x, lengths)
+
+    def concat(self, parts: Sequence[Any], axis: int) -> Any:
+        # An unrolled border joins the one concat that follows it, and is not copied twice.
+        unrolled = [x for x in parts if x.target is _aten.cat.default and not x.users]
+        unrolled = [x for x in unrolled if x.args[1:] == (axis,)]
+        flat = [piece for x in parts for piece in (x.args[0] if x in unrolled else [x])]
+        return self._editor.call(_aten.cat.default, flat, axis)
+
+    def full(self, like: Any, axis: int, slot: int, shape: Sequence[Size]) -> Any:
+        lengths, value = [self.size(n) for n in shape], like.meta["val"]
+        options = {"dtype": value.dtype, "device": value.device}
+        return self._editor.call(_aten.full.default, lengths, self._pad.fill or 0, **options)
+
+    def gather(self, x: Any, axis: int, index: Any) -> Any:
+        return self._editor.call(_aten.index_select.default, x, axis, index)
+
+    def indices(self, values: NDArray[np.int64]) -> Any:
+        # A program holds no tensor in its graph, so each rising run is a range.
+        runs = np.split(values, np.flatnonzero(np.diff(values) != 1) + 1)
+        parts = [self._range(int(run[0]), int(run[-1]) + 1) for run in runs]
+        return parts[0] if len(parts) == 1 else self._editor.call(_aten.cat.default, parts)
+
+    def arange(self, count: Size) -> Any:
+        return self._range(0, self.size(count))
+
+    def index_op(self, op: IndexOp, a: Any, b: Any) -> Any:
+        return self._editor.call(_ON_INDICES[op], a, b)
+
+    def scalar(self, size: Size) -> Any:
+        return self._editor.call(_aten.full.default, [1], self.size(size), **self._indexing)
+
+    def size(self, size: Size) -> Any:
+        return self._editor.size(expr_of(size))
+
+    def _range(self, start: Any, stop: Any) -> Any:
+        return self._editor.call(_aten.arange.start_step, start, stop, **self._indexing)
+
+    @property
+    def _indexing(self) -> dict[str, Any]:
+        return {"dtype": torch.int64, "device": self._pad.data.meta["val"].device}
+
+    def _unrolls(self, width: Size) -> bool:
+        return is_known(width) and bool(1 < width <= self._rules.unrolls)

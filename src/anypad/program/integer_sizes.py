@@ -1,0 +1,108 @@
+"""A program's arithmetic on sizes, in the integer operators that every target gets right."""
+
+import contextlib
+import operator
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch import fx
+
+from anypad.capture import hooks
+from anypad.capture.programs import Captured, graphs_of, nodes_of, remove_unused_sizes
+from anypad.capture.source_lines import user_line
+from anypad.lowering.report import Finding, Status
+from anypad.program.editing import Editor
+from anypad.sizes.evaluate import Untabulated
+
+_aten = torch.ops.aten
+
+
+def without_floats(captured: Captured, exact_only: bool = False) -> Captured:
+    """A copy in which each size that is rounded from floats is an integer expression, if one is.
+
+    `exact_only` is for a target with float64: it keeps a float whose rounding errors matter.
+    """
+    if not any(map(_is_rounded, nodes_of(captured.program))):
+        return captured
+    captured = replace(captured, program=hooks.with_own_graph(captured.program))
+    sizes = captured.sizes
+    for graph in graphs_of(captured.program):
+        for node in (editor := Editor(captured, graph)).walk():
+            if _is_rounded(node) and (not exact_only or _is_exact(captured, node)):
+                with contextlib.suppress(Untabulated):
+                    editor.replace(
+                        editor.size(sizes.integral.patched(sizes.read(node.meta["val"])))
+                    )
+        graph.owning_module.recompile()
+    remove_unused_sizes(captured.program)
+    return captured
+
+
+def rounded_in_float32(captured: Captured) -> Iterator[Finding]:
+    """Python rounds in float64, so a target that has only float32 may part from it at some size."""
+    for node in filter(_is_rounded, nodes_of(captured.program)):
+        if captured.sizes.knows(hooks.expr_of(node.meta["val"])) and not _is_exact(captured, node):
+            yield Finding(
+                where="a size",
+                form="",
+                status=Status.UNKNOWN,
+                reason="it is rounded from floats, which the model holds in float32; "
+                "write it with // and %",
+                source=user_line(node.meta.get("stack_trace")),
+            )
+
+
+def truncated_remainders(captured: Captured) -> Iterator[Finding]:
+    """What `with_floored_remainders` mends."""
+    for node in nodes_of(captured.program):
+        if _truncates(captured, node):
+            yield Finding(
+                where="a remainder",
+                form="",
+                status=Status.CONDITIONAL,
+                reason="it is computed as in C, which is wrong for a negative integer",
+                fix="correct its sign",
+                source=user_line(node.meta.get("stack_trace")),
+            )
+
+
+def with_floored_remainders(captured: Captured) -> Captured:
+    """For a target whose `%` takes the sign of the dividend, as in C."""
+    captured = replace(captured, program=hooks.with_own_graph(captured.program))
+    for graph in graphs_of(captured.program):
+        for node in (editor := Editor(captured, graph)).walk():
+            if not _truncates(captured, node):
+                continue
+            a, b = node.args
+            if node.target is operator.mod:
+                whole = editor.call(operator.mul, editor.call(operator.floordiv, a, b), b)
+                editor.replace(editor.call(operator.sub, a, whole))
+            else:
+                whole = editor.call(_aten.div.Tensor_mode, a, b, rounding_mode="floor")
+                whole = editor.call(_aten.mul.Tensor, whole, b)
+                editor.replace(editor.call(_aten.sub.Tensor, a, whole))
+        graph.owning_module.recompile()
+    return captured
+
+
+def has_negative_operand(captured: Captured, node: fx.Node) -> bool:
+    """Whether it may have one."""
+    sizes = captured.sizes
+    operands = (x.meta["val"] if isinstance(x, fx.Node) else x for x in node.args)
+    return not all(sizes.domain.proves(sizes.read(x) >= 0) for x in operands)
+
+
+def _truncates(captured: Captured, node: fx.Node) -> bool:
+    if node.target in (_aten.remainder.Tensor, _aten.remainder.Scalar):
+        return not node.meta["val"].is_floating_point()
+    return node.target is operator.mod and has_negative_operand(captured, node)
+
+
+def _is_exact(captured: Captured, node: fx.Node) -> bool:
+    return captured.sizes.integral.is_exact(hooks.expr_of(node.meta["val"]))
+
+
+def _is_rounded(node: fx.Node) -> bool:
+    operands = (each.meta.get("val") for each in node.all_input_nodes)
+    return isinstance(node.meta.get("val"), torch.SymInt) and torch.SymFloat in map(type, operands)

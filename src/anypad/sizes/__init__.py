@@ -1,0 +1,1 @@
+"""Arithmetic on symbolic sizes with declared ranges. Nothing here imports a framework."""

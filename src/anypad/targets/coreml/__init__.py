@@ -1,0 +1,1 @@
+"""Core ML: the code that runs inside coremltools, and an evaluator for its programs."""

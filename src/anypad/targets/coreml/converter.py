@@ -1,0 +1,175 @@
+"""Core ML. Its verdicts come from evaluating the final program, so every system gives the same."""
+
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import coremltools as ct
+import numpy as np
+import torch
+
+from anypad.capture.programs import input_nodes, with_plain_attention
+from anypad.core.errors import PadError
+from anypad.core.sizes import is_known
+from anypad.lowering.describe import describe
+from anypad.lowering.report import Finding, Report, Status
+from anypad.lowering.target import Verdict
+from anypad.sizes.symbols import bounds
+from anypad.targets.built import TIME_LIMIT, Built, Source, refusal
+from anypad.targets.coreml import conversion, hooks, passes
+from anypad.targets.coreml.evaluate import BASIS, NoResult, evaluate, main_function, share_of
+from anypad.targets.coreml.lengths import INT16_MAX, INT32_MAX
+from anypad.targets.coreml.shapes import accepted_shapes, takes
+from anypad.targets.coreml.target import native
+from anypad.targets.coreml.torch_ops import LoweredPad
+from anypad.verify.compare import retyped
+from anypad.verify.inputs import Call
+from anypad.verify.module import Comparison
+from anypad.verify.worker import Failure, Worker
+
+_DEFAULTS = {"convert_to": "mlprogram", "minimum_deployment_target": ct.target.iOS17}
+_BASIS = f"the rules of MIL in coremltools {ct.__version__}; Apple's runtime was not run"
+
+
+def check(source: Source) -> Report:
+    done = _convert(source, {"skip_model_load": True})
+    findings = [*map(_stock_finding, done.pads), *done.hazards]
+    if all(finding.status is Status.RUNS for finding in findings):
+        findings += _stock_failures(source)
+    return source.report(_BASIS, findings)
+
+
+def build(source: Source, options: dict[str, Any]) -> Built:
+    if options.get("convert_to", "mlprogram") != "mlprogram":
+        raise PadError("convert writes an ML Program; for others, call anypad.coreml.convert")
+    done = _convert(source, options)
+    mended = [replace(_stock_finding(pad), status=Status.RUNS, reason="") for pad in done.pads]
+    return _Package(source, source.report(_BASIS, [*mended, *done.hazards]), done.model)
+
+
+def load(source: Source, path: Path) -> Built:
+    try:
+        model = ct.models.MLModel(str(path), skip_model_load=True)
+        hooks.program_of(model)
+    except Exception as error:  # coremltools has no error class of its own
+        raise PadError(f"cannot read {str(path)!r}: {Failure.of(error).message}") from None
+    return _Package(source, source.report(_BASIS), model)
+
+
+@dataclass
+class _Package(Built):
+    mlmodel: Any
+
+    def model(self) -> Any:
+        return self.mlmodel
+
+    def write(self, path: Path) -> None:
+        self.mlmodel.save(str(path))
+
+    def runtime(self, worker: Worker) -> str | Failure:
+        return BASIS
+
+    def run(self, worker: Worker, calls: Sequence[Call]) -> Iterator[list[Any] | Failure]:
+        """The evaluator is anypad's own Python, and needs no worker."""
+        program, accepted = hooks.program_of(self.mlmodel), accepted_shapes(self.mlmodel.get_spec())
+        for call in calls:
+            arrays = [np.atleast_1d(x) for x in call.arrays]
+            if not takes(accepted or [], tuple(x.shape for x in arrays)):
+                yield Failure("Core ML takes no inputs of those shapes")
+                continue
+            try:
+                yield evaluate(program, arrays)
+            except NoResult as error:
+                yield Failure(str(error), undecided=error.status is Status.UNKNOWN)
+                return
+
+    @property
+    def share(self) -> float:
+        return share_of(hooks.program_of(self.mlmodel))
+
+    def comparable(self, got: Any, want: Any) -> Any:
+        return retyped(got, want)
+
+
+def _convert(source: Source, options: dict[str, Any]) -> conversion.Conversion:
+    captured = source.captured
+    options = _DEFAULTS | {"inputs": _inputs(source)} | options
+    try:
+        with _quietly(), captured.converting():
+            plain = replace(captured, program=with_plain_attention(captured.program))
+            return conversion.of_captured(plain, **options)
+    except Exception as error:  # coremltools has no error class of its own
+        raise refusal("coremltools", error, captured.program) from error
+
+
+def _inputs(source: Source) -> list[Any]:
+    sizes = source.captured.sizes
+
+    @cache  # Axes of one length share their RangeDim, so that MIL knows them to be equal.
+    def axis(length: Any) -> Any:
+        low, high = sizes.ends(length)
+        usual = max(sizes.domain.at_example(length), low)
+        return low if low == high else ct.RangeDim(low, int(min(high, INT32_MAX)), usual)
+
+    found = []
+    for node in input_nodes(source.captured.program):
+        if not isinstance(like := node.meta.get("val"), torch.Tensor):
+            raise PadError(f"Core ML takes only tensors, and {node.name} is none; leave it out")
+        found.append(ct.TensorType(shape=[axis(sizes.read(n)) for n in like.shape] or [1]))
+    return found
+
+
+def _stock_finding(pad: LoweredPad) -> Finding:
+    verdict = native(pad.site)
+    widths = (width for axis in pad.site.spec.axes for width in (axis.before, axis.after))
+    if verdict.runs and not is_known(*widths) and bounds(pad.site.shape[0])[1] > INT16_MAX:
+        verdict = Verdict(Status.CONDITIONAL, f"sizes pass through int16: wrong past {INT16_MAX}")
+    return Finding(
+        where=pad.name,
+        form=describe(pad.site),
+        status=verdict.status,
+        reason=verdict.reason,
+        fix="" if verdict.runs else pad.strategy.describe(),
+        source=pad.source,
+    )
+
+
+def _stock_failures(source: Source) -> list[Finding]:
+    """Legal pads can still fail: in the arithmetic of their widths, or in coremltools' passes."""
+    fault = Finding(where="the model", form="", status=Status.REFUSED, fix="convert it with anypad")
+    try:
+        with _quietly(), source.captured.converting():
+            program = conversion.functional(source.captured.program)
+            model = ct.convert(program, inputs=_inputs(source), skip_model_load=True, **_DEFAULTS)
+    except Exception as error:  # coremltools has no error class of its own
+        return [replace(fault, reason=f"coremltools alone fails: {Failure.of(error).message}")]
+    # The evaluator stops at an operator that it does not know, and sees no pad after it.
+    for op, site, _ in passes.illegal_pads(main_function(hooks.program_of(model))):
+        if (verdict := native(site)).status is Status.REFUSED:
+            reason = f"coremltools' passes make the pad {op.name} illegal: {verdict.reason}"
+            return [replace(fault, reason=reason)]
+    with Worker(TIME_LIMIT) as worker:
+        report = Comparison(_Package(source, source.report(_BASIS), model), worker).report(())
+    return [
+        replace(fault, status=found.status, reason=f"with coremltools alone, {found.reason}")
+        for found in report.findings
+        if found.status not in (Status.RUNS, Status.UNKNOWN)
+    ]
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Without the logs, warnings and progress bars of coremltools."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(level)

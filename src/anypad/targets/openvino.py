@@ -1,0 +1,194 @@
+"""OpenVINO's CPU plugin, at float32 precision."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from anypad.core.sizes import Size, is_known, is_zero
+from anypad.lowering.report import Status
+from anypad.lowering.target import RUNS, Site, Verdict, need
+from anypad.onnx_graph import backend
+from anypad.onnx_graph.analysis.windows import Slide
+from anypad.onnx_graph.backend import COMMON_TYPES, NARROW_64, Backend, refused, unless
+from anypad.onnx_graph.reader import Spelling
+from anypad.onnx_graph.windows.reader import WindowSite
+
+_INT32 = np.iinfo(np.int32)
+_MISSES = "may crash where a stride steps over all of the data"
+_MOVES_STRIDE = "may take the stride of a 1x1 convolution before its padding"
+_PADS_INTEGERS = "pads a quantized average with the integer 0, and not with the zero point"
+
+
+def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
+    mode, fixed_widths = backend.mode_of(site), not backend.has_run_time_widths(site)
+    if mode == "wrap":
+        yield refused("has no wrap mode")
+    if mode == "reflect":
+        yield from backend.empty_axes(site, Status.REFUSED, "stops with an error")
+    if backend.has_run_time_fill(site):
+        if fixed_widths and is_known(*site.shape):
+            yield Verdict(Status.WRONG, "takes a run-time fill for 0")
+        else:
+            yield Verdict(Status.CONDITIONAL, "takes a run-time fill for 0 if shapes are static")
+    elif mode == "constant" and "int" in site.dtype and backend.rounds_in_float32(site.fills):
+        yield Verdict(Status.WRONG, "rounds an integer fill to float32")
+    if opset < 11 and any(isinstance(x, float | np.floating) and np.isinf(x) for x in site.fills):
+        yield refused("takes no infinite fill before opset 11")
+    crops = any(not site.sizes.proves(0, w) for p in site.spec.active for w in (p.before, p.after))
+    status = Status.WRONG if crops or not fixed_widths else Status.REFUSED
+    yield from backend.wide_reflects(site, status, "fails, or gives wrong numbers")
+    for pad in site.spec.active:
+        # It works out bounds for a length ahead of the run, and gets them wrong under a crop.
+        if spelling.width_operators:
+            for width in (pad.before, pad.after):
+                cause = f"a computed width crops axis {pad.axis}"
+                yield (
+                    RUNS
+                    if is_known(width)
+                    else need(site, 0, width, Status.REFUSED, "fails", cause)
+                )
+        yield backend.crop_past_the_end(site, pad, "may crash")
+
+
+def _limits(site: Site) -> Verdict:
+    if any(map(is_zero, site.shape)) and backend.has_run_time_widths(site):
+        return Verdict(Status.UNKNOWN, "may lose the shape of empty data under run-time widths")
+    if site.dtype == "float64":
+        return Verdict(Status.WRONG, "rounds float64 data to float32, in every operator", NARROW_64)
+    if site.dtype in ("int64", "uint64", "uint32"):
+        if any(
+            fill is not None and not _INT32.min <= int(fill) <= _INT32.max for fill in site.fills
+        ):
+            return Verdict(
+                Status.WRONG, f"narrows {site.dtype} to int32, and the fill does not fit"
+            )
+        return Verdict(
+            Status.CONDITIONAL,
+            f"narrows {site.dtype} data: wrong if a value passes int32",
+            NARROW_64,
+        )
+    return backend.measured_types(site, COMMON_TYPES, ("complex64", "complex128", "string"))
+
+
+def _window_faults(site: WindowSite) -> Iterator[Verdict]:
+    yield backend.up_to_three_axes(site)
+    if site.indices and "int" in site.dtype:
+        yield Verdict(
+            Status.CONDITIONAL, "gives a wrong index if a window holds only the lowest value"
+        )
+    if site.column_major and len(site.slides) > 1:
+        yield Verdict(Status.WRONG, "gives other indices under `storage_order`")
+    if site.spec.active and _moves_its_stride(site):
+        yield Verdict(Status.CONDITIONAL, _MOVES_STRIDE)
+    for _, slide, length in site.axes:
+        if site.transposed:
+            yield from _transposed_faults(site, slide, length)
+        elif site.is_pool:
+            yield from _pool_faults(site, slide, length)
+        elif _may_miss_the_data(site, slide, slide.before, length):
+            yield refused(_MISSES)
+
+
+def _moves_its_stride(site: WindowSite) -> bool:
+    """It hands the stride of a 1x1 convolution to the operator before, whatever the padding."""
+    pointwise = all(slide.kernel == 1 for slide in site.slides)
+    return pointwise and site.strided and not (site.is_pool or site.transposed)
+
+
+def _may_miss_the_data(site: WindowSite, slide: Slide, before: Size, length: Size) -> bool:
+    proves = site.sizes.proves
+    return not (proves(before + 1, slide.reach) or proves(slide.stride + 1, length + slide.reach))
+
+
+def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
+    yield backend.rounds_up_under_valid(site, slide, length)
+    # Once there are `pads`, its average counts the whole of each window.
+    padded = any(each.before or each.after for each in site.slides)
+    if not padded:
+        yield backend.scales_a_short_window(site, slide, length)
+    if site.op == "AveragePool" and not site.counts_padding:
+        fault = "takes only `pads` that are under the length of an average's window"
+        yield unless(site, max(slide.before, slide.after), slide.reach - 1, Status.REFUSED, fault)
+    if site.counts_padding and site.zero_point and not all(map(is_zero, slide.stated(length))):
+        yield Verdict(Status.WRONG, _PADS_INTEGERS)
+    if slide.is_same and site.indices and not is_zero(slide.stated(length)[0]):
+        yield backend.unless_fixed(site, Status.WRONG, "leaves SAME out of a pool with indices")
+    if slide.is_same and slide.ceil_mode and site.op == "MaxPool":
+        yield unless(site, 0, slide.shortfall(length), Status.WRONG, "rounds up under SAME")
+    if not slide.rounds_up:
+        return
+    if site.op == "MaxPool":
+        fault = "keeps a last window that starts in the padding"
+        yield unless(site, slide.late_start(length), -1, Status.WRONG, fault)
+    fault = "takes no window that is longer than the data with its `pads`"
+    yield unless(site, slide.reach, length + slide.before + slide.after, Status.REFUSED, fault)
+    if site.counts_padding and padded:
+        fault = "counts what `ceil_mode` adds to an average"
+        yield unless(site, slide.rounding(length), 0, Status.WRONG, fault)
+
+
+def _transposed_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
+    if slide.output_length is not None:
+        yield backend.unless_fixed(site, Status.WRONG, "does not crop to `output_shape` evenly")
+        if slide.auto_pad == "SAME_UPPER":
+            fault = "may crop the other side to `output_shape` under SAME_UPPER"
+            yield unless(site, slide.excess(length) % 2, 0, Status.WRONG, fault)
+        if site.groups > 1:
+            fault = "crops only the end of a grouped result to `output_shape`"
+            yield unless(site, slide.crop(length)[0], 0, Status.WRONG, fault)
+    elif slide.is_same:
+        excess = slide.excess(length)
+        yield unless(site, 0, excess, Status.WRONG, "gives too short a result under SAME")
+        if not is_zero(excess):
+            yield backend.unless_fixed(site, Status.WRONG, "does not crop under SAME")
+
+
+def _merged(pad: Site, window: WindowSite) -> Verdict:
+    """It merges a pad with zeros into the window operator behind it."""
+    if backend.mode_of(pad) != "constant" or pad.fills != (0,) or not pad.spec.active:
+        return RUNS
+    if window.op == "AveragePool" and window.zero_point:
+        return Verdict(Status.WRONG, _PADS_INTEGERS)
+    if not all(pad.sizes.proves(1, pad.shape[each.axis]) for each in pad.spec.active):
+        return Verdict(Status.CONDITIONAL, f"reads past empty data once it is in the {window.op}")
+    if _moves_its_stride(window):
+        return Verdict(Status.CONDITIONAL, _MOVES_STRIDE)
+    befores = {each.axis: each.before for each in pad.spec.active}
+    if window.op == "Conv" and any(
+        _may_miss_the_data(window, slide, slide.before + befores.get(axis, 0), pad.shape[axis])
+        for axis, slide, _ in window.axes
+    ):
+        return refused(_MISSES)
+    if window.transposed:
+        lost = bool(window.spec.active)
+    else:
+        lost = window.op in ("Conv", "AveragePool") and window.slides[0].is_same
+        lost = lost and not window.fixed
+    fault = f"may give a wrong shape once it is merged into the {window.op}"
+    return Verdict(Status.CONDITIONAL, fault) if lost else RUNS
+
+
+def _runs_body(node: ir.Node) -> Verdict:
+    body = node.attributes.get_graph("body") if node.op_type == "Scan" else None
+    if body is not None and any(
+        value is not None and value.graph is not body for inner in body for value in inner.inputs
+    ):
+        return refused("has no Scan whose body reads a value from outside")
+    return RUNS
+
+
+BACKEND = Backend(
+    "openvino",
+    "measured on OpenVINO 2026.5 (CPU)",
+    "openvino",
+    _faults,
+    _limits,
+    _window_faults,
+    _runs_body,
+    runs_functions=False,
+    merged=_merged,
+    float32_remainders=True,
+    empty_gathers=False,
+    faulty_in_widths=frozenset({"Abs"}),
+)

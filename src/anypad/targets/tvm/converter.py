@@ -1,0 +1,73 @@
+"""TVM, as a shared library that its runtime loads without anypad."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import tvm
+from tvm import relax
+
+from anypad.capture.programs import with_plain_attention
+from anypad.core.sizes import is_known
+from anypad.lowering.report import Report, Status
+from anypad.lowering.target import Site, Verdict
+from anypad.program import decompose
+from anypad.targets.built import Built, Saved, Source, refusal
+from anypad.targets.tvm.torch_program import imported
+from anypad.verify.inputs import Call
+
+_BASIS = "measured on TVM 0.27 (llvm)"
+_RUNTIME = f"TVM {tvm.__version__}"
+_FIX = "one kernel of anypad's"
+
+
+def _faults(site: Site) -> Iterator[Verdict]:
+    for pad in site.spec.active:
+        if not is_known(pad.before, pad.after):
+            yield Verdict(Status.REFUSED, "takes only constant widths")
+        elif pad.mode in ("edge", "wrap") and not is_known(*site.shape):
+            yield Verdict(Status.REFUSED, "takes no replicate or circular pad at a dynamic size")
+
+
+RULES = decompose.Rules(_faults)
+
+
+def check(source: Source) -> Report:
+    return source.report(_BASIS, decompose.findings(source.captured, RULES, False, _FIX))
+
+
+def build(source: Source, options: dict[str, Any]) -> Built:
+    source.refuse_options(options, ["custom_convert_map", "tvm_target"])
+    captured, target = source.captured, options.pop("tvm_target", "llvm")
+    try:
+        with captured.converting():
+            plain = replace(captured, program=with_plain_attention(captured.program))
+            module = imported(plain, unwrap_unit_return_tuple=True, **options)
+        library = _compiled(module, target)
+    except Exception as error:  # TVM's errors share no class
+        raise refusal("TVM", error, captured.program) from error
+    report = source.report(_BASIS, decompose.findings(captured, RULES, True, _FIX))
+    return Saved(source, report, _RUNTIME, run, lambda p: p.write_bytes(library), lambda: module)
+
+
+def load(source: Source, path: Path) -> Built:
+    return Saved.at(path, source, source.report(_BASIS), _RUNTIME, run)
+
+
+def _compiled(module: Any, target: Any) -> bytes:
+    """The shared library. `tvm.compile` itself fuses nothing for a CPU."""
+    executable = tvm.compile(relax.get_pipeline("zero")(module), target)
+    with tempfile.TemporaryDirectory() as folder:
+        executable.export_library(os.fspath(path := Path(folder, "model.so")))
+        return path.read_bytes()
+
+
+def run(path: Path, calls: Sequence[Call]) -> Iterator[list[Any]]:
+    main = relax.VirtualMachine(tvm.runtime.load_module(os.fspath(path)), tvm.cpu())["main"]
+    for call in calls:
+        result = main(*map(tvm.runtime.tensor, call.arrays))
+        results = result if isinstance(result, Sequence) else [result]
+        yield [y.numpy() if hasattr(y, "numpy") else y for y in results if y is not None]
