@@ -1,29 +1,33 @@
-"""What a torch model is built from: pads as modules, convolutions with any border, `export`."""
+"""What a torch model is built from: pads as modules, layers with any border, and `export`."""
 
-# These classes are pickled with users' models. Keep them in this module, and keep their
-# attributes as they are: a later release must run on the state that an earlier one stored.
-
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-
-from anypad.api import pad
-from anypad.compat.torch import pad as pad_as_torch
-from anypad.core.arguments import Axes, Interior, Modes, Widths, is_sequence, parse_integer
-from anypad.core.errors import PadError, brief, missing_extra
+from anypad.core.errors import missing_extra
 
 try:
-    from torch import Tensor, nn
+    import torch  # noqa: F401
 except ImportError as error:
     raise missing_extra("torch", error) from error
 
-from anypad.torch.checks import check_fill, check_pad
 from anypad.torch.convolution import conv
+from anypad.torch.exporting import export
+from anypad.torch.pad_modules import (
+    CircularPad1d,
+    CircularPad2d,
+    CircularPad3d,
+    ConstantPad1d,
+    ConstantPad2d,
+    ConstantPad3d,
+    Pad,
+    ReflectionPad1d,
+    ReflectionPad2d,
+    ReflectionPad3d,
+    ReplicationPad1d,
+    ReplicationPad2d,
+    ReplicationPad3d,
+    ZeroPad1d,
+    ZeroPad2d,
+    ZeroPad3d,
+)
 from anypad.torch.switching import set_padding
-
-if TYPE_CHECKING:
-    from torch.export import ExportedProgram
 
 __all__ = [
     "CircularPad1d",
@@ -46,150 +50,3 @@ __all__ = [
     "export",
     "set_padding",
 ]
-
-
-def export(
-    module: nn.Module,
-    args: tuple[Any, ...],
-    kwargs: Mapping[str, Any] | None = None,
-    *,
-    dynamic_shapes: Any = None,
-    **options: Any,
-) -> "ExportedProgram":
-    """`torch.export.export`, with its arguments, for a module that decides its padding in Python.
-
-    A branch on sizes whose arms only pad, crop or compute widths becomes one pad. Whatever else
-    the capture assumes, and the declared sizes do not imply, is announced with a `PadWarning`.
-    """
-    from anypad.capture.tracing import capture
-
-    captured = capture(module, args, kwargs, dynamic_shapes, options)
-    captured.guards.announce(stacklevel=2)
-    return captured.program
-
-
-class Pad(nn.Module):
-    """`anypad.pad` as a module. A tensor `value` is a buffer, and a `Parameter` is learned."""
-
-    def __init__(
-        self,
-        widths: Widths,
-        mode: Modes = "constant",
-        *,
-        value: Any = 0,
-        axes: Axes | None = None,
-        interior: Interior = 0,
-    ) -> None:
-        super().__init__()
-        self.widths, self.mode, self.axes, self.interior = map(
-            _plain, (widths, mode, axes, interior)
-        )
-        check_pad(self.widths, self.mode, value, self.axes, self.interior)
-        if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
-            self.register_buffer("value", value)
-        else:
-            self.value = value if isinstance(value, Mapping) else _plain(value)
-
-    def forward(self, input: Tensor) -> Any:
-        return pad(
-            input, self.widths, self.mode, value=self.value, axes=self.axes, interior=self.interior
-        )
-
-    def extra_repr(self) -> str:
-        options = {"value": self.value, "axes": self.axes, "interior": self.interior}
-        usual = {"value": "0", "axes": "None", "interior": "0"}
-        given = [f"{k}={brief(v)}" for k, v in options.items() if brief(v) != usual[k]]
-        return ", ".join([repr(self.widths), repr(self.mode), *given])
-
-
-def _plain(argument: Any) -> Any:
-    """A copy without NumPy's types, which `torch.compile` would take for tensors."""
-    if isinstance(argument, Mapping):
-        return {_plain(key): _plain(entry) for key, entry in argument.items()}
-    if is_sequence(argument) and not isinstance(argument, Tensor):
-        return tuple(map(_plain, argument))
-    return argument.item() if isinstance(argument, np.ndarray | np.generic) else argument
-
-
-class _DropIn(nn.Module):
-    """Takes the place of `forward` in one of torch's modules."""
-
-    _mode = "constant"
-    padding: Any
-
-    def __init__(self, padding: Any, *args: Any, **options: Any) -> None:
-        if is_sequence(padding):
-            padding = tuple(parse_integer(width, "a width") for width in padding)
-            if len(padding) % 2:
-                raise PadError(
-                    f"got {len(padding)} widths, {padding}; give one integer, or two for each "
-                    "axis with the last axis first: (left, right, top, bottom, front, back)"
-                )
-        else:
-            padding = parse_integer(padding, "a width")
-        super().__init__(padding, *args, **options)
-        if (value := getattr(self, "value", None)) is not None:
-            check_fill(value, single=True)
-
-    def forward(self, input: Tensor) -> Any:
-        return pad_as_torch(input, self.padding, self._mode, getattr(self, "value", None))
-
-
-class ZeroPad1d(_DropIn, nn.ZeroPad1d):
-    pass
-
-
-class ZeroPad2d(_DropIn, nn.ZeroPad2d):
-    pass
-
-
-class ZeroPad3d(_DropIn, nn.ZeroPad3d):
-    pass
-
-
-class ConstantPad1d(_DropIn, nn.ConstantPad1d):
-    pass
-
-
-class ConstantPad2d(_DropIn, nn.ConstantPad2d):
-    pass
-
-
-class ConstantPad3d(_DropIn, nn.ConstantPad3d):
-    pass
-
-
-class ReflectionPad1d(_DropIn, nn.ReflectionPad1d):
-    _mode = "reflect"
-
-
-class ReflectionPad2d(_DropIn, nn.ReflectionPad2d):
-    _mode = "reflect"
-
-
-class ReflectionPad3d(_DropIn, nn.ReflectionPad3d):
-    _mode = "reflect"
-
-
-class ReplicationPad1d(_DropIn, nn.ReplicationPad1d):
-    _mode = "replicate"
-
-
-class ReplicationPad2d(_DropIn, nn.ReplicationPad2d):
-    _mode = "replicate"
-
-
-class ReplicationPad3d(_DropIn, nn.ReplicationPad3d):
-    _mode = "replicate"
-
-
-class CircularPad1d(_DropIn, nn.CircularPad1d):
-    _mode = "circular"
-
-
-class CircularPad2d(_DropIn, nn.CircularPad2d):
-    _mode = "circular"
-
-
-class CircularPad3d(_DropIn, nn.CircularPad3d):
-    _mode = "circular"

@@ -16,6 +16,7 @@ from anypad.core.errors import PadError
 from anypad.core.peers import require_names
 from anypad.torch.borders import spatial_modes
 from anypad.torch.convolution import conv
+from anypad.torch.pad_modules import Pad
 
 _STOCK = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
@@ -119,8 +120,6 @@ def _refusal(layer: nn.Module) -> str | None:
     if isinstance(layer, jit.ScriptModule):
         return "it is compiled by TorchScript; switch the model before that"
     if not isinstance(layer, _STOCK):
-        from anypad.torch import Pad
-
         pads = isinstance(layer, Pad) or _pads(layer)
         return f"a {type(layer).__name__} pads on its own" if pads else None
     replaced = CONV_METHOD in vars(layer) and not _is_switched(layer)
