@@ -1,6 +1,6 @@
 """What anypad says about the pads of a model."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -29,6 +29,19 @@ class Finding:
     """The rewrite proposed or made. Empty if there is none."""
     source: str = ""
     """The line of the user's code, where the exporter recorded one."""
+    unmeasured: bool = False
+    """It is unknown only because the target was never measured on this form. A run can clear it."""
+
+    def to_dict(self) -> dict[str, str]:
+        """The finding as the JSON report has it."""
+        return {
+            "where": self.where,
+            "form": self.form,
+            "status": self.status.value,
+            "reason": self.reason,
+            "fix": self.fix,
+            "source": self.source,
+        }
 
 
 class WindowFinding(Finding):
@@ -52,6 +65,17 @@ class Report:
     def ok(self) -> bool:
         return all(finding.status is Status.RUNS for finding in self.findings)
 
+    def verified(self) -> "Report":
+        """The report after this very model gave the right results on the target itself."""
+        reason = "outside the measured forms, and right in this model's verification"
+        findings = tuple(
+            replace(finding, status=Status.RUNS, reason=reason, unmeasured=False)
+            if finding.unmeasured
+            else finding
+            for finding in self.findings
+        )
+        return replace(self, findings=findings)
+
     def to_dict(self) -> dict[str, Any]:
         """The report in JSON's types."""
         return {
@@ -61,5 +85,5 @@ class Report:
             "notes": list(self.notes),
             "accepted": list(self.accepted),
             "compared": self.compared,
-            "findings": [asdict(f) | {"status": f.status.value} for f in self.findings],
+            "findings": [finding.to_dict() for finding in self.findings],
         }

@@ -28,6 +28,8 @@ class Verdict:
     reason: str = ""
     name: str = ""
     """What a user who knows better accepts, to clear it. Empty if nothing clears it."""
+    unmeasured: bool = False
+    """See `Finding.unmeasured`."""
 
     @property
     def runs(self) -> bool:

@@ -15,7 +15,7 @@ from anypad.onnx_graph.acceptance import Acceptance
 from anypad.onnx_graph.analysis.facts import LARGE_DIVISION
 from anypad.onnx_graph.analysis.walk import Analysis
 from anypad.onnx_graph.backend import Backend, refused
-from anypad.onnx_graph.ladder import ladder_for
+from anypad.onnx_graph.capabilities import ladder_for
 from anypad.onnx_graph.reader import PadNode
 from anypad.onnx_graph.windows.reader import WindowNode, window_site
 from anypad.onnx_graph.writing.builder import Fill, OnnxBuilder, element_type, nearest_origins

@@ -12,8 +12,8 @@ from anypad.onnx_graph import backend
 from anypad.onnx_graph.analysis.windows import QUANTIZED
 from anypad.onnx_graph.backend import FALLS_BACK, Backend, refused
 from anypad.onnx_graph.reader import Spelling
+from anypad.onnx_graph.windows.ambiguities import open_points
 from anypad.onnx_graph.windows.reader import WindowSite
-from anypad.onnx_graph.windows.readings import open_points
 from anypad.targets import onnxruntime
 
 _COREML_OPERATORS = frozenset({"Concat", "Div", "Gather", "Identity", "Pad", "Reshape"})

@@ -11,8 +11,8 @@ from anypad.onnx_graph import backend
 from anypad.onnx_graph.analysis.windows import Slide
 from anypad.onnx_graph.backend import COMMON_TYPES, Backend, refused, unless
 from anypad.onnx_graph.reader import Spelling
+from anypad.onnx_graph.windows.ambiguities import DROPS_THE_LAST_WINDOW
 from anypad.onnx_graph.windows.reader import WindowSite
-from anypad.onnx_graph.windows.readings import DROPS_THE_LAST_WINDOW
 
 _SPARSE = "where SAME has a stride past the window"
 _MISINFERS = "may fail or go wrong later, since it infers another length than it computes"

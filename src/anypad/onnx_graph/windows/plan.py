@@ -11,10 +11,10 @@ from anypad.onnx_graph.analysis.walk import Analysis
 from anypad.onnx_graph.analysis.windows import QUANTIZED
 from anypad.onnx_graph.backend import Backend
 from anypad.onnx_graph.plan import Plan, in_its_setting
-from anypad.onnx_graph.windows.forms import forms
+from anypad.onnx_graph.windows.ambiguities import open_points
+from anypad.onnx_graph.windows.equivalents import forms
 from anypad.onnx_graph.windows.reader import WindowNode
-from anypad.onnx_graph.windows.readings import open_points
-from anypad.onnx_graph.windows.write import FormWriter
+from anypad.onnx_graph.windows.writer import FormWriter
 from anypad.onnx_graph.writing.draft import Inexpressible
 
 

@@ -14,9 +14,9 @@ from anypad.lowering.emit import emit
 from anypad.lowering.target import RUNS, Site, Verdict
 from anypad.onnx_graph.analysis.walk import Analysis
 from anypad.onnx_graph.backend import Backend
-from anypad.onnx_graph.ladder import ladder_for
+from anypad.onnx_graph.capabilities import ladder_for
 from anypad.onnx_graph.reader import OWN_PAD
-from anypad.onnx_graph.windows.forms import Form
+from anypad.onnx_graph.windows.equivalents import Form
 from anypad.onnx_graph.windows.reader import WindowNode, WindowSite, fill_of
 from anypad.onnx_graph.writing.builder import Fill, OnnxBuilder, nearest_origins
 from anypad.onnx_graph.writing.draft import Draft, Inexpressible
