@@ -22,7 +22,8 @@ from support.window_kinds import WINDOW_KINDS
 
 import anypad.onnx
 from anypad.targets.onnx_backends import TARGETS
-from anypad.verify.compare import EXACT, FLOAT, HALF, difference
+from anypad.verify.compare import difference
+from anypad.verify.tolerance import EXACT, FLOAT, HALF
 from benchmarks.report import rewrite
 
 PAGE = Path(__file__).parent.parent / "docs/results.md"

@@ -26,11 +26,12 @@ from anypad.onnx_graph.analysis.facts import Dimension
 from anypad.onnx_graph.analysis.ranges import parse_ranges
 from anypad.onnx_graph.frozen import FROZEN
 from anypad.onnx_graph.reader import read_pads
-from anypad.onnx_graph.verification import graphs
-from anypad.onnx_graph.verification.reference import Reference
+from anypad.onnx_graph.reference import graphs
+from anypad.onnx_graph.reference.evaluator import Reference
 from anypad.sizes.symbols import bounds, substitute, unknowns
 from anypad.targets.onnx_backends import TARGETS
-from anypad.verify.compare import FLOAT, HALF, difference
+from anypad.verify.compare import difference
+from anypad.verify.tolerance import FLOAT, HALF
 from anypad.verify.worker import Failure
 
 # One graph in so many runs on each of the slower runtimes. Primes, so that each meets every step.

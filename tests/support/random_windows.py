@@ -9,7 +9,7 @@ from onnx import numpy_helper
 from support.graphs import Graph, info
 
 from anypad import PadError
-from anypad.onnx_graph.verification import windows
+from anypad.onnx_graph.reference import windows
 
 # For each operator: its first opset, and the first with dilations and with ceil_mode.
 SINCE = {

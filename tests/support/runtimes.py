@@ -7,9 +7,9 @@ import atexit
 import functools
 
 from anypad.onnx_graph import files
+from anypad.onnx_graph.reference.evaluator import Reference
+from anypad.onnx_graph.reference.graphs import inlined
 from anypad.onnx_graph.verification import runtimes
-from anypad.onnx_graph.verification.graphs import inlined
-from anypad.onnx_graph.verification.reference import Reference
 from anypad.onnx_graph.verification.verdicts import Verification, runtime_for
 from anypad.verify.worker import Failure, Worker
 

@@ -16,7 +16,8 @@ from support.window_kinds import WINDOW_KINDS
 import anypad.onnx
 from anypad.lowering.report import Status
 from anypad.targets.onnx_backends import TARGETS
-from anypad.verify.compare import FLOAT, HALF, difference
+from anypad.verify.compare import difference
+from anypad.verify.tolerance import FLOAT, HALF
 
 
 def outcome(runtime, model, case):

@@ -8,7 +8,7 @@ from support.graphs import op_types, parse, single_pad
 
 import anypad.onnx
 from anypad.onnx_graph import files
-from anypad.onnx_graph.verification import graphs
+from anypad.onnx_graph.reference import graphs
 from anypad.targets import onnxruntime as ort_backend
 
 

@@ -7,7 +7,8 @@ from support.graphs import Graph
 from support.window_kinds import single_window
 
 import anypad.onnx
-from anypad.verify.compare import FLOAT, QUANTIZED, difference
+from anypad.verify.compare import difference
+from anypad.verify.tolerance import FLOAT, QUANTIZED
 
 X = -np.arange(1, 61, dtype=np.float32).reshape(1, 2, 5, 6) / 10
 WEIGHTS = np.arange(36, dtype=np.float32).reshape(2, 2, 3, 3)

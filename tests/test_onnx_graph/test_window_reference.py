@@ -12,7 +12,7 @@ from onnx import helper
 from onnx.backend.test.case import node as backend_cases
 
 from anypad import PadError
-from anypad.onnx_graph.verification import windows
+from anypad.onnx_graph.reference import windows
 
 
 def meaning(op, *operands, outputs=1, **attributes):

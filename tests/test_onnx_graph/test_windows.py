@@ -13,7 +13,7 @@ import anypad.onnx
 from anypad import PadError
 from anypad.cli import app
 from anypad.lowering.report import Status
-from anypad.onnx_graph.verification.graphs import attributes
+from anypad.onnx_graph.reference.graphs import attributes
 from anypad.tvm import from_onnx
 
 ROW = np.arange(1, 6, dtype=np.float32).reshape(1, 1, 5)

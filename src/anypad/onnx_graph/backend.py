@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
@@ -21,6 +22,8 @@ COMMON_TYPES = frozenset(
 )
 FALLS_BACK = "falls back to the CPU"
 NARROW_64, NARROW_16 = "64-bit", "16-bit"
+Session: TypeAlias = Callable[[dict[str, Any]], list[Any]]
+"""A loaded model: from its inputs by name to its outputs."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,8 @@ class Backend:
     """It wants the size of each dynamic axis when it loads the model."""
     half_precision: bool = False
     """It holds floats in 16 bits."""
+    load: Callable[[Path], Session] | None = None
+    """Opens a file on its runtime, with the default optimisations. For a worker process only."""
 
 
 def refused(reason: str) -> Verdict:

@@ -21,8 +21,8 @@ from anypad.core.errors import PadError, brief
 from anypad.lowering.report import Report
 from anypad.program.read_pads import PADS
 from anypad.targets import Profile, saving
-from anypad.verify.compare import share_for
 from anypad.verify.inputs import Call, Examples
+from anypad.verify.tolerance import share_for
 from anypad.verify.worker import Failure, Worker
 
 TIME_LIMIT = 600

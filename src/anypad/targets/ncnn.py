@@ -21,8 +21,9 @@ from anypad.lowering.report import Report, Status
 from anypad.lowering.target import Site, Verdict
 from anypad.program import decompose
 from anypad.targets.built import TIME_LIMIT, Built, Saved, Source, refusal
-from anypad.verify.compare import HALF, retyped
+from anypad.verify.compare import retyped
 from anypad.verify.inputs import Call
+from anypad.verify.tolerance import HALF
 
 _BASIS = "measured on ncnn and pnnx 20261020"
 _RUNTIME = f"ncnn {version('ncnn')}, in float32"

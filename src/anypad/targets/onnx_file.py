@@ -23,16 +23,17 @@ from anypad.onnx_graph import files
 from anypad.onnx_graph.acceptance import noted, parse_accept
 from anypad.onnx_graph.backend import NARROW_64
 from anypad.onnx_graph.reader import source_of
+from anypad.onnx_graph.reference import graphs
 from anypad.onnx_graph.rewrite import FROZEN, check_targets, mend
-from anypad.onnx_graph.verification import graphs, runtimes
+from anypad.onnx_graph.verification import runtimes
 from anypad.onnx_graph.verification.compare import tolerance
 from anypad.onnx_graph.verification.culprit import first_failing_node
 from anypad.onnx_graph.verification.verdicts import missing_runtime, runtime_for
 from anypad.program import decompose, integer_sizes
 from anypad.targets.built import Built, Culprit, Source, refusal
 from anypad.targets.onnx_backends import backend_for
-from anypad.verify.compare import FLOAT, HALF
 from anypad.verify.inputs import Call, Examples
+from anypad.verify.tolerance import FLOAT, HALF
 from anypad.verify.worker import Failure, Worker
 
 _SMALL_INTEGERS = (

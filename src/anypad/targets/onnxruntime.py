@@ -3,13 +3,14 @@
 import functools
 from collections.abc import Iterator
 from importlib import metadata
+from pathlib import Path
 
 from anypad.core.sizes import Size
 from anypad.lowering.report import Status
 from anypad.lowering.target import Site, Verdict, need
 from anypad.onnx_graph import backend
 from anypad.onnx_graph.analysis.windows import Slide
-from anypad.onnx_graph.backend import COMMON_TYPES, Backend, refused, unless
+from anypad.onnx_graph.backend import COMMON_TYPES, Backend, Session, refused, unless
 from anypad.onnx_graph.reader import Spelling
 from anypad.onnx_graph.windows.ambiguities import DROPS_THE_LAST_WINDOW
 from anypad.onnx_graph.windows.reader import WindowSite
@@ -129,6 +130,14 @@ def _transposed_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator
         yield unless(site, 0, slide.excess(length), Status.WRONG, fault)
 
 
+def load(path: Path) -> Session:
+    import onnxruntime
+
+    onnxruntime.set_default_logger_severity(4)
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda feed: list(session.run(None, feed))
+
+
 BACKEND = Backend(
     "onnxruntime",
     "measured on ONNX Runtime 1.32 (CPU)",
@@ -139,4 +148,5 @@ BACKEND = Backend(
     first_concat=4,
     folds_shapes=True,
     precautions=_wide_wraps,
+    load=load,
 )

@@ -1,6 +1,8 @@
 """OpenVINO's CPU plugin, at float32 precision."""
 
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -10,7 +12,7 @@ from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict, need
 from anypad.onnx_graph import backend
 from anypad.onnx_graph.analysis.windows import Slide
-from anypad.onnx_graph.backend import COMMON_TYPES, NARROW_64, Backend, refused, unless
+from anypad.onnx_graph.backend import COMMON_TYPES, NARROW_64, Backend, Session, refused, unless
 from anypad.onnx_graph.reader import Spelling
 from anypad.onnx_graph.windows.reader import WindowSite
 
@@ -178,6 +180,23 @@ def _runs_body(node: ir.Node) -> Verdict:
     return RUNS
 
 
+def load(path: Path) -> Session:
+    import openvino
+
+    # By default it computes in bfloat16 where the processor can.
+    compiled = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+
+    def call(feed: dict[str, Any]) -> list[Any]:
+        # It drops unused inputs, and may rename one that is also an output.
+        used = list(feed)
+        if len(compiled.inputs) < len(used):
+            used = [name for port in compiled.inputs for name in feed if name in port.get_names()]
+        results = compiled([feed[name] for name in used], share_inputs=False)
+        return [results[port] for port in compiled.outputs]
+
+    return call
+
+
 BACKEND = Backend(
     "openvino",
     "measured on OpenVINO 2026.5 (CPU)",
@@ -191,4 +210,5 @@ BACKEND = Backend(
     float32_remainders=True,
     empty_gathers=False,
     faulty_in_widths=frozenset({"Abs"}),
+    load=load,
 )

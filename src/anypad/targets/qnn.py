@@ -1,6 +1,7 @@
 """ONNX Runtime's QNN provider, on the simulator of Qualcomm's HTP."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict
 from anypad.onnx_graph import backend
 from anypad.onnx_graph.analysis.windows import Slide
-from anypad.onnx_graph.backend import FALLS_BACK, NARROW_16, NARROW_64, Backend, refused
+from anypad.onnx_graph.backend import FALLS_BACK, NARROW_16, NARROW_64, Backend, Session, refused
 from anypad.onnx_graph.reader import Spelling
 from anypad.onnx_graph.windows.reader import WindowSite
 
@@ -132,6 +133,24 @@ def _is_plain(site: WindowSite, slide: Slide, length: Size) -> bool:
     return fits and all(proves(width, slide.kernel // 2) for width in widths)
 
 
+def load(path: Path) -> Session:
+    import onnxruntime
+    import onnxruntime_qnn as qnn
+
+    onnxruntime.set_default_logger_severity(4)
+    if all(device.ep_name != qnn.EP_NAME for device in onnxruntime.get_ep_devices()):
+        onnxruntime.register_execution_provider_library(qnn.EP_NAME, qnn.get_library_path())
+    devices = [each for each in onnxruntime.get_ep_devices() if each.ep_name == qnn.EP_NAME]
+    options = onnxruntime.SessionOptions()
+    # Or the CPU would take what QNN refuses, without a word.
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    options.add_provider_for_devices(
+        devices, {"backend_path": qnn.get_qnn_htp_path(), "soc_model": "60"}
+    )
+    session = onnxruntime.InferenceSession(path, options, enable_fallback=False)
+    return lambda feed: list(session.run(None, feed))
+
+
 BACKEND = Backend(
     "ort-qnn",
     "measured on ONNX Runtime's QNN provider 2.7 (HTP simulator, SoC model 60)",
@@ -147,4 +166,5 @@ BACKEND = Backend(
     fixed_sizes=True,
     half_precision=True,
     notes=("It holds floats in 16 bits, so it rounds all data and loses values past 65,504.",),
+    load=load,
 )

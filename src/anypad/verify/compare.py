@@ -5,16 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# How far a result may differ. Runtimes add up in different orders.
-EXACT, FLOAT, HALF, QUANTIZED = 0.0, 0.001, 0.02, 0.05
-ROUNDED = 2**-11
-
-
-def share_for(moves_only: bool, half: bool, quantized: bool = False) -> float:
-    """For a model that only moves data or not, in 16-bit floats or not."""
-    if moves_only:
-        return ROUNDED if half else EXACT
-    return QUANTIZED if quantized else HALF if half else FLOAT
+from anypad.verify.tolerance import QUANTIZED
 
 
 def retyped(got: NDArray[Any], want: NDArray[Any]) -> NDArray[Any]:
@@ -55,16 +46,6 @@ def typical(values: NDArray[Any]) -> float:
     """The median magnitude. A large fill counts once, or it would excuse any error beside it."""
     sizes = np.unique(np.abs(values[np.isfinite(values) & (values != 0)]))
     return float(np.median(sizes)) if sizes.size else 1.0
-
-
-def allowed(share: float) -> str:
-    if share == EXACT:
-        return "The model only moves data, so it must match exactly."
-    if share == ROUNDED:
-        return "The model only moves data, so it must match but for rounding to 16 bits."
-    if share == QUANTIZED:
-        return f"An output may differ by {share:g} of its largest magnitude."
-    return f"An element may differ by {share:g} of its own magnitude plus the output's median one."
 
 
 def _scale(magnitudes: NDArray[Any], share: float) -> Any:

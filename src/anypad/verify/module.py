@@ -16,9 +16,10 @@ from anypad.core.errors import PadError
 from anypad.lowering.report import Finding, Report, Status
 from anypad.sizes.prover import Point
 from anypad.targets.built import Built, Culprit
-from anypad.verify.compare import allowed, difference
+from anypad.verify.compare import difference
 from anypad.verify.inputs import Call, as_array
 from anypad.verify.sizes import sizes_to_try
+from anypad.verify.tolerance import allowed
 from anypad.verify.worker import Failure, Worker
 
 progress = logging.getLogger("anypad.verify")

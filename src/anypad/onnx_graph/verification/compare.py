@@ -5,8 +5,9 @@ from typing import Any
 import onnx
 
 from anypad.onnx_graph import files, protos
-from anypad.onnx_graph.verification import graphs
-from anypad.verify.compare import difference, share_for
+from anypad.onnx_graph.reference import graphs
+from anypad.verify.compare import difference
+from anypad.verify.tolerance import share_for
 
 _HALF_TYPES = {onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16}
 

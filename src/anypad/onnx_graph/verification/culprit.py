@@ -8,7 +8,7 @@ from dataclasses import replace
 import onnx
 
 from anypad.onnx_graph import files
-from anypad.onnx_graph.verification import graphs
+from anypad.onnx_graph.reference import graphs
 
 
 def named_operator(model: files.Loaded, message: str) -> str:

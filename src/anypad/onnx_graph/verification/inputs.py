@@ -14,7 +14,7 @@ from onnx import helper
 
 from anypad.core.errors import PadError, brief
 from anypad.onnx_graph.analysis.ranges import Dims, Range, Ranges, parse_ranges
-from anypad.onnx_graph.verification import graphs
+from anypad.onnx_graph.reference import graphs
 from anypad.onnx_graph.verification.runtimes import Feed
 
 _ALL_STEER = {"ConstantOfShape", "Range", "Loop", "Scan", "If", "OneHot"}

@@ -12,13 +12,14 @@ from onnx import GraphProto, NodeProto, helper
 from anypad.lowering.report import Status
 from anypad.lowering.target import Verdict
 from anypad.onnx_graph import files, protos
-from anypad.onnx_graph.verification import graphs, meaning, quantized, windows, words
+from anypad.onnx_graph.reference import graphs, pad, windows
+from anypad.onnx_graph.reference.evaluator import Reference, UnsupportedError
+from anypad.onnx_graph.reference.graphs import PADDED, Place, Scope, kind
+from anypad.onnx_graph.verification import quantized, words
 from anypad.onnx_graph.verification.compare import outputs_difference, tolerance
-from anypad.onnx_graph.verification.graphs import PADDED, Place, Scope, kind
-from anypad.onnx_graph.verification.reference import Reference, UnsupportedError
 from anypad.onnx_graph.verification.runtimes import Feed, Outputs
 from anypad.onnx_graph.verification.trials import Trial
-from anypad.verify.compare import EXACT
+from anypad.verify.tolerance import EXACT
 from anypad.verify.worker import Failure
 
 # What a rewritten pad and its widths are made of. A piece ends at any other operator.
@@ -98,7 +99,7 @@ def cut_out(
                     arrays = [quantized.made_up(data, cut.zero_point, rng)]
                 for x in arrays:
                     if kind(node) == "Pad":
-                        expected = [meaning.apply(call, x)]
+                        expected = [pad.apply(call, x)]
                     else:
                         expected = windows.run(node, [x, *map(seen.get, cut.operands)])[0]
                     feed = {key: seen[key] for key in cut.inputs} | {name: x}

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from anypad.onnx_graph.verification.graphs import kind
+from anypad.onnx_graph.reference.graphs import kind
 
 
 def zero_point_of(node: NodeProto, maker: Callable[[str], Any]) -> NDArray[Any] | None:

@@ -15,11 +15,11 @@ import numpy as np
 
 from anypad.onnx_graph import files
 from anypad.onnx_graph.analysis.ranges import Ranges
-from anypad.onnx_graph.verification import graphs
+from anypad.onnx_graph.reference import graphs
+from anypad.onnx_graph.reference.evaluator import Reference, Trace, UnsupportedError
+from anypad.onnx_graph.reference.pad import TooWideError
 from anypad.onnx_graph.verification.gaps import Attempt, Gap, find_gaps
 from anypad.onnx_graph.verification.inputs import Daring, Input, Use, make_up, read_inputs
-from anypad.onnx_graph.verification.meaning import TooWideError
-from anypad.onnx_graph.verification.reference import Reference, Trace, UnsupportedError
 from anypad.onnx_graph.verification.runtimes import Feed
 from anypad.verify.worker import Failure
 

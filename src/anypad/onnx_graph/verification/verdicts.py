@@ -18,19 +18,20 @@ from anypad.onnx_graph import files, sparse
 from anypad.onnx_graph.acceptance import FAILING_SIZES, Accept, Acceptance, parse_accept
 from anypad.onnx_graph.analysis.ranges import Dims
 from anypad.onnx_graph.backend import NARROW_64
+from anypad.onnx_graph.reference import graphs
+from anypad.onnx_graph.reference.graphs import Place
+from anypad.onnx_graph.reference.pad import Call
 from anypad.onnx_graph.rewrite import frozen_pads
-from anypad.onnx_graph.verification import graphs, runtimes, words
+from anypad.onnx_graph.verification import runtimes, words
 from anypad.onnx_graph.verification.compare import outputs_difference, tolerance
 from anypad.onnx_graph.verification.culprit import first_failing_node, named_operator
 from anypad.onnx_graph.verification.gaps import Gap
-from anypad.onnx_graph.verification.graphs import Place
 from anypad.onnx_graph.verification.inputs import conform, read_inputs, read_ranges
-from anypad.onnx_graph.verification.meaning import Call
 from anypad.onnx_graph.verification.pieces import Case, Piece, cut_out
 from anypad.onnx_graph.verification.runtimes import Feed, Outputs
 from anypad.onnx_graph.verification.trials import Trial, given_trials, made_up_trials
 from anypad.targets.onnx_backends import backend_for
-from anypad.verify.compare import EXACT, FLOAT, HALF, allowed
+from anypad.verify.tolerance import EXACT, FLOAT, HALF, allowed
 from anypad.verify.worker import Failure, Worker
 
 Inputs: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from onnx import NodeProto
 
-from anypad.onnx_graph.verification.graphs import attributes
-from anypad.onnx_graph.verification.meaning import Call
+from anypad.onnx_graph.reference.graphs import attributes
+from anypad.onnx_graph.reference.pad import Call
 from anypad.onnx_graph.verification.trials import Trial
 
 

@@ -13,7 +13,7 @@ from anypad.targets.coreml.hooks import Function, Op, Var, building, mb, types
 from anypad.targets.coreml.kernels import KERNELS, Array
 from anypad.targets.coreml.passes import pad_spec
 from anypad.targets.coreml.target import native
-from anypad.verify.compare import share_for
+from anypad.verify.tolerance import share_for
 
 BASIS = (
     f"the final MIL program, evaluated with coremltools {ct.__version__}; "

@@ -26,9 +26,10 @@ from anypad.targets.coreml.evaluate import (
 from anypad.targets.coreml.kernels import Array
 from anypad.targets.coreml.samples import made_up, periods_of
 from anypad.targets.coreml.shapes import Accepted, Shapes
-from anypad.verify.compare import ROUNDED, difference, retyped
+from anypad.verify.compare import difference, retyped
 from anypad.verify.inputs import as_array
 from anypad.verify.module import outputs_of
+from anypad.verify.tolerance import ROUNDED
 
 _GUARD_FAILED = "Guard failed: "
 _MOST_ELEMENTS = 2**24

@@ -1,8 +1,15 @@
 """Stock TVM: its Relax importer for ONNX, compiled for llvm."""
 
+import contextlib
+import io
 import itertools
+import re
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
+import numpy as np
+import onnx
 import onnx_ir as ir
 
 from anypad.core.sizes import Size, is_known, is_zero
@@ -10,7 +17,7 @@ from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict
 from anypad.onnx_graph import backend
 from anypad.onnx_graph.analysis.windows import QUANTIZED, Slide
-from anypad.onnx_graph.backend import COMMON_TYPES, Backend, refused, unless
+from anypad.onnx_graph.backend import COMMON_TYPES, Backend, Session, refused, unless
 from anypad.onnx_graph.reader import Spelling
 from anypad.onnx_graph.versions import FIRST_WRAP
 from anypad.onnx_graph.windows.reader import WindowSite
@@ -103,6 +110,39 @@ def _runs_body(node: ir.Node) -> Verdict:
     return RUNS if node.op_type == "If" else refused(f"has no {node.op_type} to run it in")
 
 
+def load(path: Path) -> Session:
+    import tvm
+    from tvm.relax.frontend.onnx import from_onnx
+
+    model = onnx.load(path)
+    try:
+        with contextlib.redirect_stdout(printed := io.StringIO()):
+            module = from_onnx(model)
+    except Exception as error:
+        # The importer prints the operator's name, and leaves it out of the error.
+        named = re.search(r"Error converting operator \w+", printed.getvalue())
+        raise RuntimeError(f"{named[0]}: {error}" if named else error) from None
+    built = tvm.compile(module, tvm.target.Target("llvm"))
+    main = tvm.relax.VirtualMachine(built, tvm.cpu())["main"]
+
+    def plain(value: Any) -> Any:
+        if hasattr(value, "numpy"):
+            return value.numpy()
+        if isinstance(value, tvm.runtime.ShapeTuple):
+            return np.array(list(value), np.int64)
+        return np.array(value) if np.isscalar(value) else [plain(item) for item in value]
+
+    stored = {tensor.name for tensor in model.graph.initializer}
+    names = [value.name for value in model.graph.input if value.name not in stored]
+    single = len(model.graph.output) == 1
+
+    def call(feed: dict[str, Any]) -> list[Any]:
+        result = plain(main(*[tvm.runtime.tensor(feed[name]) for name in names]))
+        return [result] if single else list(result)
+
+    return call
+
+
 BACKEND = Backend(
     "tvm",
     "measured on TVM 0.27 (llvm)",
@@ -113,4 +153,5 @@ BACKEND = Backend(
     _runs_body,
     runs_functions=False,
     static_graph=True,
+    load=load,
 )

@@ -16,8 +16,8 @@ import onnx
 from onnx import GraphProto, NodeProto, helper, numpy_helper
 
 from anypad.onnx_graph import files
-from anypad.onnx_graph.verification import meaning, windows
-from anypad.onnx_graph.verification.graphs import (
+from anypad.onnx_graph.reference import pad, windows
+from anypad.onnx_graph.reference.graphs import (
     PADDED,
     Place,
     Scope,
@@ -26,8 +26,9 @@ from anypad.onnx_graph.verification.graphs import (
     reads,
     subgraphs,
 )
-from anypad.onnx_graph.verification.runtimes import Feed, Outputs
 
+Feed: TypeAlias = dict[str, Any]
+Outputs: TypeAlias = list[Any]
 _Values: TypeAlias = ChainMap[str, Any]
 _Step: TypeAlias = Callable[[_Values, "Trace"], None]
 _LARGEST_EMBEDDED = 2**16
@@ -40,7 +41,7 @@ class UnsupportedError(Exception):
 @dataclass
 class Trace:
     outputs: Outputs = field(default_factory=list)
-    calls: dict[Place, list[meaning.Call]] = field(default_factory=dict)
+    calls: dict[Place, list[pad.Call]] = field(default_factory=dict)
     """Each run of each pad and each window operator."""
     seen: dict[Place, list[Feed]] = field(default_factory=dict)
     """For each watched place, its companions' values each time that its graph ran."""
@@ -146,7 +147,7 @@ def _padded(node: NodeProto, scope: Scope) -> _Step:
     def step(values: _Values, trace: Trace) -> None:
         operands = _operands(node, values)
         if kind(node) == "Pad":
-            results = [meaning.apply(call := meaning.read(node, operands), operands[0])]
+            results = [pad.apply(call := pad.read(node, operands), operands[0])]
         else:
             results, call = windows.run(node, operands)
         values.update(zip(node.output, results, strict=False))

@@ -11,7 +11,7 @@ from anypad.core.arguments import parse_axes, parse_mode
 from anypad.core.errors import PadError
 from anypad.core.formula import source
 from anypad.core.spec import AxisPad, PadSpec
-from anypad.onnx_graph.verification.graphs import attributes
+from anypad.onnx_graph.reference.graphs import attributes
 
 WIDEST = 2**22
 

@@ -14,8 +14,8 @@ from onnx import NodeProto
 
 from anypad.core.errors import PadError
 from anypad.core.spec import AxisPad, PadSpec
-from anypad.onnx_graph.verification.graphs import attributes
-from anypad.onnx_graph.verification.meaning import WIDEST, Call, TooWideError
+from anypad.onnx_graph.reference.graphs import attributes
+from anypad.onnx_graph.reference.pad import WIDEST, Call, TooWideError
 
 Array = NDArray[Any]
 _MOST_UNFOLDED = 2**24

@@ -1,0 +1,1 @@
+"""What an ONNX model means, by its specification. It shares no code with the rewrites."""
