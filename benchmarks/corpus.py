@@ -21,11 +21,12 @@ from support.random_windows import random_window
 from support.window_kinds import WINDOW_KINDS
 
 import anypad.onnx
-from anypad.targets.onnx_backends import TARGETS
+from anypad.targets import onnx_backends
 from anypad.verify.compare import difference
 from anypad.verify.tolerance import EXACT, FLOAT, HALF
 from benchmarks.report import rewrite
 
+TARGETS = onnx_backends()
 PAGE = Path(__file__).parent.parent / "docs/results.md"
 RIGHT, FAILS, WRONG = "right", "fails", "silently wrong"
 REPORTED, MISSED = "reported", "missed"

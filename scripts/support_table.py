@@ -6,8 +6,9 @@ from pathlib import Path
 
 import anypad.onnx
 from anypad.lowering.report import Status
-from anypad.targets.onnx_backends import TARGETS
+from anypad.targets import onnx_backends
 
+TARGETS = onnx_backends()
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "onnx-support.md"
 WORDS = {Status.WRONG: "**wrong**", Status.CONDITIONAL: "may fail"}

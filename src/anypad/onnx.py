@@ -6,8 +6,8 @@ from anypad.core.peers import require_recent
 require_recent("onnx")
 
 try:
-    from anypad.onnx_graph.rewrite import Fixed, check, fix
-    from anypad.onnx_graph.verification import verify
+    from anypad.conversion.onnx_files import check, fix, verify
+    from anypad.onnx_graph.rewrite import Fixed
 except ModuleNotFoundError as error:
     raise missing_extra("onnx", error) from error
 

@@ -29,11 +29,12 @@ from anypad.onnx_graph.reader import read_pads
 from anypad.onnx_graph.reference import graphs
 from anypad.onnx_graph.reference.evaluator import Reference
 from anypad.sizes.symbols import bounds, substitute, unknowns
-from anypad.targets.onnx_backends import TARGETS
+from anypad.targets import onnx_backends
 from anypad.verify.compare import difference
 from anypad.verify.tolerance import FLOAT, HALF
 from anypad.verify.worker import Failure
 
+TARGETS = onnx_backends()
 # One graph in so many runs on each of the slower runtimes. Primes, so that each meets every step.
 EVERY = {"tvm": 499, "ort-qnn": 101, "openvino": 53}
 _WINDOW_SHARE = 1e-5

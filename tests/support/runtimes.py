@@ -11,6 +11,7 @@ from anypad.onnx_graph.reference.evaluator import Reference
 from anypad.onnx_graph.reference.graphs import inlined
 from anypad.onnx_graph.verification import runtimes
 from anypad.onnx_graph.verification.verdicts import Verification, runtime_for
+from anypad.targets import target_named
 from anypad.verify.worker import Failure, Worker
 
 RUNTIMES = ("onnxruntime", "openvino", "tvm")
@@ -43,7 +44,8 @@ def run(runtime, model, feed):
 def verify(original, fixed=None, target="onnxruntime", **options):
     """`anypad.onnx.verify`, in a worker that the tests share."""
     models = files.load(original), files.load(original if fixed is None else fixed)
-    return Verification(*models, target, worker(runtime_for(target))).report(**options)
+    backend = target_named(target).backend()
+    return Verification(*models, backend, worker(runtime_for(backend))).report(**options)
 
 
 def meaning(model, feed):

@@ -15,10 +15,11 @@ from support.window_kinds import WINDOW_KINDS
 
 import anypad.onnx
 from anypad.lowering.report import Status
-from anypad.targets.onnx_backends import TARGETS
+from anypad.targets import onnx_backends
 from anypad.verify.compare import difference
 from anypad.verify.tolerance import FLOAT, HALF
 
+TARGETS = onnx_backends()
 
 def outcome(runtime, model, case):
     try:

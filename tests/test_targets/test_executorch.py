@@ -9,7 +9,8 @@ from support.converting import along, convert, executorch_function, noise, parti
 from torch import nn
 
 from anypad import PadError
-from anypad.targets import pipeline, profile_named
+from anypad.conversion import pipeline
+from anypad.targets import target_named
 
 MODES = ("constant", "reflect", "replicate", "circular")
 
@@ -55,7 +56,7 @@ def test_each_claim_about_the_stock_exporter(function, dynamic, runs):
     module, x = as_module(function), noise(1, 2, 5, 7)
     shapes = ({3: torch.export.Dim.AUTO(min=7, max=12)},) if dynamic else None
     program = torch.export.export(module, (x,), dynamic_shapes=shapes)
-    source = pipeline.of_program(profile_named("executorch"), program)
+    source = pipeline.of_program(target_named("executorch"), program)
     stock_is_right = False
     with contextlib.suppress(Exception):
         manager = converting.stock_executorch(module, x, shapes)

@@ -14,7 +14,8 @@ from support.converting import (
 from torch import nn
 
 from anypad import PadError
-from anypad.targets import ncnn, pipeline, profile_named
+from anypad.conversion import pipeline
+from anypad.targets import ncnn, target_named
 
 SHAPES = {3: (1, 2, 7), 4: (1, 2, 6, 7), 5: (1, 2, 5, 6, 7)}
 
@@ -39,7 +40,7 @@ def test_each_claim_about_pnnx_and_the_mended_pad(rank, mode, widths, runs, tmp_
         stock_is_right = same(run_ncnn(ncnn._net(stock_ncnn(module, x, tmp_path)), x), module(x))
     except RuntimeError:
         stock_is_right = False
-    source = pipeline.of_module(profile_named("ncnn"), module, (x,), None, None)
+    source = pipeline.of_module(target_named("ncnn"), module, (x,), None, None)
     assert pipeline.check(source).ok == stock_is_right == runs
     assert same(run_ncnn(convert(module, "ncnn", x, verify=False).model, x), module(x))
 

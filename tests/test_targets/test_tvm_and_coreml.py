@@ -11,8 +11,9 @@ from support.converting import along, convert, noise, same, trouble
 from support.stock_tvm import STOCK_CASES, exports, stock_is_right
 from torch import nn
 
+from anypad.conversion import pipeline
 from anypad.lowering.report import Status
-from anypad.targets import pipeline, profile_named
+from anypad.targets import target_named
 from anypad.verify.worker import Worker
 
 WITHOUT_ANYPAD = """
@@ -62,7 +63,7 @@ def test_tvm_crops_a_dynamic_axis_by_a_slice(function):
 
 def test_each_claim_about_tvms_own_importer():
     programs = [program for case in STOCK_CASES for program in exports(*case)]
-    claims = [pipeline.check(pipeline.of_program(profile_named("tvm"), p)).ok for p in programs]
+    claims = [pipeline.check(pipeline.of_program(target_named("tvm"), p)).ok for p in programs]
     measured = []
     with Worker(300) as worker:  # TVM crashes on some.
         while len(measured) < len(programs):

@@ -15,7 +15,8 @@ from anypad.cli.programs import options_for
 from anypad.conversion import convert as convert_module
 from anypad.core.errors import PadError
 from anypad.lowering.report import BRANCH, Report
-from anypad.targets import profile_named, saving
+from anypad import saving
+from anypad.targets import target_named
 
 
 def convert(
@@ -59,11 +60,11 @@ def convert(
     """
     # What the user's code prints must not end up in the JSON.
     with printing.one_line_errors(), contextlib.redirect_stdout(sys.stderr):
-        profile = profile_named(parse_target(target))
+        profile = target_named(parse_target(target))
         options = options_for(profile, parse_names(accept or ()))
-        saving.check_destination(profile, output)
+        saving.check_destination(output, profile.suffixes)
         with printing.silently():
-            profile.load()
+            profile.converter()
         from anypad.cli import modules
 
         if inputs and not run:

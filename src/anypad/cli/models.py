@@ -12,12 +12,12 @@ from anypad.cli.arguments import parse_dims, parse_names, parse_target, parse_ta
 from anypad.cli.programs import Program, is_program
 from anypad.core.errors import PadError
 from anypad.lowering.report import Report, Status
-from anypad.targets import TARGETS
+from anypad.targets import ONNX_TARGETS, TARGETS, target_named
 
 if TYPE_CHECKING:
     from anypad.onnx_graph.files import Loaded
 
-_FOR_ONNX = [name for name, profile in TARGETS.items() if profile.reads_onnx]
+_FOR_ONNX = ONNX_TARGETS
 _FOR_TORCH = [name for name in TARGETS if name not in _FOR_ONNX]
 _TARGETS = f"{', '.join(_FOR_ONNX)}; for a torch model also {', '.join(_FOR_TORCH)}"
 
@@ -101,9 +101,9 @@ def check(
         if is_program(model):
             reports = Program(model, dims, names).check(targets or ["coreml"])
         else:
-            from anypad.onnx_graph.rewrite import check_targets
+            from anypad.conversion.onnx_files import check_each
 
-            reports = check_targets(model, targets or _FOR_ONNX, dims, names)
+            reports = check_each(model, targets or _FOR_ONNX, dims, names)
     ok = all(report.ok for report in reports)
     if as_json:
         printing.print_json({"ok": ok, "reports": [report.to_dict() for report in reports]})
@@ -165,7 +165,7 @@ def fix(
             files.check_destination(original, output)
             fixed = onnx.fix(original, name, dims=dims, accept=parse_names(accept or ()))
             if run is None and not inputs:
-                skipped = missing_runtime(name)
+                skipped = missing_runtime(target_named(name).backend())
             if not skipped:
                 verification = _verify(
                     original, fixed._loaded, name, inputs, dims, time_limit, accept

@@ -1,13 +1,11 @@
-"""ONNX models on disk: read without their external weights, and written atomically."""
+"""ONNX models on disk: read without their external weights, and written with them."""
 
 import contextlib
 import itertools
 import math
 import os
-import secrets
-import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
@@ -16,9 +14,9 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError, EncodeError  # type: ignore[import-untyped]
 
+from anypad import saving
 from anypad.core.errors import PadError, brief
-from anypad.core.termination import unwinding_on_termination
-from anypad.onnx_graph.protos import external_tensors, tensors, with_valid_text
+from anypad.onnx_graph.protos import copy_of, external_tensors, tensors, with_valid_text
 
 _LARGEST_PROTO = 2**31 - 1
 _CHUNK = 2**22
@@ -70,40 +68,40 @@ def load(source: Source) -> Loaded:
         raise PadError(f"cannot read {os.fspath(source)!r}: {_cause(error)}") from None
 
 
-@unwinding_on_termination()
-def save(loaded: Loaded, path: str | os.PathLike[str]) -> list[Path]:
+def save(loaded: Loaded, path: saving.FilePath, inputs: Collection[Path] = ()) -> list[Path]:
     """Write the model, with its external weights in one file beside it. Returns what it wrote.
 
-    A model saved over its own file keeps the data files that lie in its folder.
+    None of `inputs` is replaced. A model saved over its own file keeps its data files.
     """
-    check_destination(loaded, path)
+    check_destination(loaded, path, inputs)
     out = Path(path)
-    try:
-        # Runtimes follow a link out of the folder only for a model that is such a link itself.
-        home = out.parent.resolve()
-        stays = is_source(loaded, out) and _same(home, loaded.folder)
-        stays = stays and all(file.resolve().is_relative_to(home) for file in loaded.sources[1:])
-        if (stays or not any(external_tensors(loaded.proto))) and (data := serialize(loaded.proto)):
-            with _replacing(out) as file:
-                file.write(data)
-            return [out]
-        return [out, _save_with_data(loaded, out)]
-    except (OSError, ValueError) as error:
-        raise PadError(f"cannot write {str(out)!r}: {_cause(error)}") from None
+
+    def write(draft: Path) -> None:
+        try:
+            _write(loaded, out, draft, inputs)
+        except ValueError as error:
+            raise saving.cannot_write(out, str(error)) from None
+
+    return saving.save(
+        out, write, inputs=inputs, is_earlier_output=lambda file: _is_data_of(out, file)
+    )
 
 
-def check_destination(loaded: Loaded, path: str | os.PathLike[str]) -> None:
+def check_destination(
+    loaded: Loaded | None, path: saving.FilePath, inputs: Collection[Path] = ()
+) -> None:
     """Raise PadError if `save` must not, or plainly cannot, write there."""
+    saving.check_destination(path, inputs=inputs)
     out = Path(path)
-    if not os.path.isdir(out.parent):
-        cause = f"there is no folder {str(out.parent)!r}; create it first"
-    elif os.path.basename(path) in ("", ".") or (os.path.exists(out) and not os.path.isfile(out)):
-        cause = "it is a folder or a device; give the name of a file"
-    elif any(_same(out, file) for file in loaded.sources[1:]):
-        cause = "it holds the model's weights; choose another name"
-    else:
-        return
-    raise PadError(f"cannot write {os.fspath(path)!r}: {cause}")
+    if loaded is not None and any(saving.same_file(out, file) for file in loaded.sources[1:]):
+        raise saving.cannot_write(path, "it holds the model's weights; choose another name")
+    # An ONNX file may have any name, so a slip of the hand could name a checkpoint.
+    if out.suffix.lower() != ".onnx" and out.exists() and out.stat().st_size:
+        try:
+            _parse(out)
+        except (OSError, PadError):
+            cause = "something other than an ONNX model is there; choose another name"
+            raise saving.cannot_write(path, cause) from None
 
 
 def sendable(model: Loaded, path: Path) -> Loaded:
@@ -113,7 +111,7 @@ def sendable(model: Loaded, path: Path) -> Loaded:
 
 def is_source(loaded: Loaded, path: Path) -> bool:
     """Whether the model was read from this file, under any name."""
-    return bool(loaded.sources) and _same(path, loaded.sources[0])
+    return bool(loaded.sources) and saving.same_file(path, loaded.sources[0])
 
 
 def serialize(proto: onnx.ModelProto) -> bytes | None:
@@ -219,48 +217,69 @@ def _chunks(span: _Span) -> Iterator[bytes]:
             yield chunk
 
 
-def _save_with_data(loaded: Loaded, out: Path) -> Path:
-    proto = onnx.ModelProto()
-    proto.CopyFrom(loaded.proto)
-    spill = serialize(proto) is None
-    data_path = _data_path(loaded, out)
-    with _replacing(out) as model_file, _replacing(data_path) as data_file:
-        placed: dict[_Span, tuple[int, int]] = {}
+def _write(loaded: Loaded, out: Path, draft: Path, inputs: Collection[Path]) -> None:
+    """Write at `draft` what is to stand at `out`."""
+    needs_data_file = any(external_tensors(loaded.proto)) and not _keeps_its_data(loaded, out)
+    data = None if needs_data_file else serialize(loaded.proto)
+    if data is None:
+        data = _write_data_file(loaded, draft.with_name(_data_name(loaded, out, inputs)))
+    draft.write_bytes(data)
+
+
+def _keeps_its_data(loaded: Loaded, out: Path) -> bool:
+    # Runtimes follow a link out of the folder only for a model that is such a link itself.
+    home = out.parent.resolve()
+    return (
+        loaded.folder is not None
+        and is_source(loaded, out)
+        and saving.same_file(home, loaded.folder)
+        and all(file.resolve().is_relative_to(home) for file in loaded.sources[1:])
+    )
+
+
+def _write_data_file(loaded: Loaded, path: Path) -> bytes:
+    """Returns the bytes of a model that refers to this file for its weights."""
+    proto = copy_of(loaded.proto)
+    too_large = serialize(proto) is None
+    placed: dict[_Span, tuple[int, int]] = {}
+    with path.open("xb") as file:
         for tensor in tensors(proto):
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                if (span := _span(tensor, loaded.folder)) not in placed:
-                    placed[span] = _append(data_file, _chunks(span), span.length)
-                _point(tensor, data_path.name, *placed[span])
-            elif spill and len(raw := tensor.raw_data) >= _PAGE:
-                _point(tensor, data_path.name, *_append(data_file, iter([raw]), len(raw)))
-        if (data := serialize(proto)) is None:
-            raise PadError("the model is over 2 GB without its raw weights")
-        model_file.write(data)
-        for file in (data_file, model_file):
-            _flush(file)
-        # Two renames are not one step. An old model must never meet the new weights.
-        if data_path.exists():
-            out.unlink()
-    return data_path
+                span = _span(tensor, loaded.folder)
+                if span not in placed:
+                    placed[span] = _append(file, _chunks(span), span.length)
+                _point(tensor, path.name, *placed[span])
+            elif too_large:
+                raw = tensor.raw_data
+                if len(raw) >= _PAGE:
+                    _point(tensor, path.name, *_append(file, iter([raw]), len(raw)))
+    data = serialize(proto)
+    if data is None:
+        raise PadError("the model is over 2 GB without its raw weights")
+    return data
 
 
-def _data_path(loaded: Loaded, out: Path) -> Path:
-    """`OUT.data`, unless that is a file of any model but the one being replaced."""
-    spare: tuple[Path, ...] = ()
-    if not is_source(loaded, out):
-        with contextlib.suppress(PadError):
-            spare = load(out).sources[1:]
-    needed = {
-        *loaded.sources,
-        *(_span(t, loaded.folder).file for t in external_tensors(loaded.proto)),
-    }
-    names = (out.with_name(f"{out.name}{f'.{n}' if n else ''}.data") for n in itertools.count())
-    return next(
-        name
-        for name in names
-        if not os.path.lexists(name)
-        or (name.absolute() in spare and not any(_same(name, file) for file in needed))
-    )
+def _data_name(loaded: Loaded, out: Path, inputs: Collection[Path]) -> str:
+    """`OUT.data`, unless that is any file but the weights of the model being replaced."""
+    own = (_span(tensor, loaded.folder).file for tensor in external_tensors(loaded.proto))
+    needed = {*inputs, *loaded.sources, *own}
+
+    def is_free(path: Path) -> bool:
+        if not os.path.lexists(path):
+            return True
+        is_needed = any(saving.same_file(path, file) for file in needed)
+        return not is_needed and _is_data_of(out, path)
+
+    numbered = (f"{out.name}.{number}.data" for number in itertools.count(1))
+    names = itertools.chain([f"{out.name}.data"], numbered)
+    return next(name for name in names if is_free(out.with_name(name)))
+
+
+def _is_data_of(model: Path, file: Path) -> bool:
+    try:
+        return file.absolute() in load(model).sources[1:]
+    except PadError:
+        return False
 
 
 def _append(file: BinaryIO, chunks: Iterator[bytes], length: int) -> tuple[int, int]:
@@ -277,33 +296,6 @@ def _point(tensor: onnx.TensorProto, location: str, offset: int, length: int) ->
     tensor.data_location = onnx.TensorProto.EXTERNAL
     for key, value in (("location", location), ("offset", offset), ("length", length)):
         tensor.external_data.add(key=key, value=str(value))
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole."""
-    draft = path.with_name(f".anypad-{secrets.token_hex(8)}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
-            yield file
-            _flush(file)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _flush(file: BinaryIO) -> None:
-    file.flush()
-    os.fsync(file)
-
-
-def _same(a: Path, b: Path | None) -> bool:
-    try:
-        return b is not None and a.samefile(b)
-    except (OSError, ValueError):
-        return False
 
 
 def _cause(error: Any) -> str:

@@ -8,6 +8,12 @@ import onnx
 from anypad.core.errors import PadError
 
 
+def copy_of(proto: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(proto)
+    return copy
+
+
 def bodies(proto: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionProto]:
     """The main graph, the local functions, and every graph inside them."""
     pending: list[onnx.GraphProto | onnx.FunctionProto] = [*proto.functions, proto.graph]
@@ -49,8 +55,7 @@ def with_valid_text(proto: onnx.ModelProto) -> onnx.ModelProto:
     for value in (*proto.graph.input, *proto.graph.output):
         if isinstance(value.name, bytes):
             raise PadError(f"the name {value.name!r} of an input or output is not UTF-8; rename it")
-    copy = onnx.ModelProto()
-    copy.CopyFrom(proto)
+    copy = copy_of(proto)
     for message, name in list(_invalid_text(copy)):
         if isinstance(value := getattr(message, name), bytes):
             setattr(message, name, _spelled(value))

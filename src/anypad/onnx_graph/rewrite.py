@@ -21,14 +21,14 @@ from anypad.onnx_graph.backend import Backend
 from anypad.onnx_graph.frozen import FROZEN, Signs
 from anypad.onnx_graph.functions import Functions
 from anypad.onnx_graph.plan import Plan, plan, without_functions
+from anypad.onnx_graph.protos import copy_of
 from anypad.onnx_graph.reader import read_pads, within_torchs_limits
 from anypad.onnx_graph.windows.fusing import fuse_same_pads
 from anypad.onnx_graph.windows.plan import plan_window
 from anypad.onnx_graph.windows.reader import read_windows
 from anypad.onnx_graph.writing.edit import Editor
-from anypad.targets.onnx_backends import backend_for
 
-__all__ = ["FROZEN", "Fixed", "check", "check_targets", "fix", "frozen_pads", "mend"]
+__all__ = ["FROZEN", "Fixed", "check", "fix", "frozen_pads"]
 
 _MOST_ROUNDS = 4
 _FULL_INPUTS = "Assumes that no dynamic axis of an input is empty. A range from 0 says otherwise."
@@ -60,29 +60,19 @@ class Fixed:
 
 
 def check(
-    model: files.Source, target: str, *, dims: Dims | None = None, accept: Accept = None
-) -> Report:
-    """What `target` does with each pad of the model, and how `fix` would mend it.
-
-    Args:
-        model: An `onnx.ModelProto`, or the path of a model. External weights are not loaded.
-        target: `onnxruntime`, `openvino`, `tvm`, `tensorrt`, `ort-coreml` or `ort-qnn`.
-        dims: `{name: size, (low, high) or (low, high, multiple)}` for named input axes, to prove
-            more pads safe.
-        accept: The names of findings to clear, such as `frozen-same`. The report records them.
-    """
-    return check_targets(model, [target], dims, accept)[0]
-
-
-def check_targets(
-    model: files.Source,
-    targets: Sequence[str],
+    loaded: files.Loaded,
+    backends: Sequence[Backend],
     dims: Dims | None,
     accept: Accept = None,
     captured: bool = False,
 ) -> list[Report]:
-    backends, names = [backend_for(target) for target in targets], parse_accept(accept)
-    reading = _Reading(files.load(model), dims, captured)
+    """For each backend, what it does with each pad, and how `fix` would mend it.
+
+    `captured` is for a model straight from `convert`. Its widths are within torch's limits, and
+    the caller writes the notes on its range and on what was accepted.
+    """
+    names = parse_accept(accept)
+    reading = _Reading(loaded, dims, captured)
     return [reading.judge(backend, names, fixed=False)[1] for backend in backends]
 
 
@@ -94,28 +84,21 @@ def frozen_pads(model: files.Loaded, dims: Dims | None) -> list[tuple[str, Verdi
 
 
 def fix(
-    model: files.Source, target: str, *, dims: Dims | None = None, accept: Accept = None
+    loaded: files.Loaded,
+    backend: Backend,
+    dims: Dims | None,
+    accept: Accept = None,
+    captured: bool = False,
 ) -> Fixed:
-    """A copy of the model whose pads `target` runs right. The arguments are those of `check`.
-
-    With `dims`, the copy is right only at sizes within them.
-    """
-    return mend(files.load(model), target, dims, accept, captured=False)
-
-
-def mend(
-    loaded: files.Loaded, target: str, dims: Dims | None, accept: Accept, captured: bool
-) -> Fixed:
-    """`captured` is for a model straight from `convert`, whose widths are within torch's limits."""
-    backend, names = backend_for(target), parse_accept(accept)
+    """A copy of the model whose pads the backend runs right. The arguments are those of `check`."""
+    names = parse_accept(accept)
     reading = _Reading(loaded, dims, captured)
     if captured and reading.fuse_same_pads(backend):
         loaded = _commit(loaded, reading.model, [], backend)
         reading = _Reading(loaded, dims, captured)
     plans, report = reading.judge(backend, names, fixed=True)
     if not any(each.fix for each in plans):
-        (copy := onnx.ModelProto()).CopyFrom(loaded.proto)
-        return Fixed(report, replace(loaded, proto=copy))
+        return Fixed(report, replace(loaded, proto=copy_of(loaded.proto)))
     for _ in range(_MOST_ROUNDS):
         loaded = _commit(loaded, reading.model, plans, backend)
         # A rewrite can hide a length from the proof that a later pad runs. Settle that now, so
@@ -142,6 +125,7 @@ class _Reading:
                 cause = cause.__cause__
             raise PadError(f"the model is not valid ONNX: {brief(str(cause))}") from None
         self._folder, self._ranges = loaded.folder, parse_ranges(dims, self.model.graph)
+        self._captured = captured
         functions = Functions(self.model)
         self._own = set(filter(has_padding, self.model.graph.all_nodes()))
         called = {node.op_identifier() for node in self.model.graph.all_nodes()}
@@ -184,17 +168,21 @@ class _Reading:
         for i, doubts in enumerate(self.doubts):
             standing = [doubt for doubt in map(acceptance.weigh, doubts) if not doubt.runs]
             plans[i] = replace(plans[i], doubts=standing)
+        notes = [*self._assumptions(backend, plans), *backend.notes]
+        if not self._captured:
+            notes += acceptance.notes
         return plans, Report(
             target=backend.name,
             basis=backend.basis,
             findings=tuple(each.finding(fixed) for each in plans),
-            notes=(*self._assumptions(backend, plans), *backend.notes, *acceptance.notes),
+            notes=tuple(notes),
             accepted=acceptance.met,
         )
 
     def _assumptions(self, backend: Backend, plans: list[Plan]) -> Iterator[str]:
         for name, sizes in self._ranges.items():
-            yield f"Holds for {name!r} {sizes}."
+            if not self._captured:
+                yield f"Holds for {name!r} {sizes}."
             if backend.fixed_sizes and sizes.low == sizes.high:
                 yield _PINNED.format(name)
         if plans and self._facts.assumes_full_inputs:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnx import AttributeProto, GraphProto, SparseTensorProto, helper, numpy_helper
 
 from anypad.onnx_graph import files
-from anypad.onnx_graph.protos import bodies
+from anypad.onnx_graph.protos import bodies, copy_of
 
 _PACKED = "anypad.packed."
 _INITIALIZER = "initializer"
@@ -18,7 +18,7 @@ _INITIALIZER = "initializer"
 def to_ir(proto: onnx.ModelProto) -> ir.Model:
     """The model, with each sparse initializer as a Constant node. `to_proto` undoes that."""
     if _has_any(proto):
-        proto = _copy(proto)
+        proto = copy_of(proto)
         for body in list(bodies(proto)):
             if isinstance(body, GraphProto):
                 inputs = {value.name for value in body.input}
@@ -77,7 +77,7 @@ def densified(model: files.Loaded) -> files.Loaded:
         )
         return numpy_helper.from_array(array, tensor.values.name)
 
-    proto = _copy(model.proto)
+    proto = copy_of(model.proto)
     for body in bodies(proto):
         if isinstance(body, GraphProto):
             body.initializer.extend(map(dense, body.sparse_initializer))
@@ -99,8 +99,3 @@ def _sparse_attributes(proto: onnx.ModelProto) -> Iterator[AttributeProto]:
 def _has_any(proto: onnx.ModelProto) -> bool:
     stored = any(getattr(body, "sparse_initializer", ()) for body in bodies(proto))
     return stored or any(True for _ in _sparse_attributes(proto))
-
-
-def _copy(proto: onnx.ModelProto) -> onnx.ModelProto:
-    (copy := onnx.ModelProto()).CopyFrom(proto)
-    return copy

@@ -19,7 +19,7 @@ from anypad.core.sizes import is_known
 from anypad.lowering.report import Finding, Report, Status
 from anypad.lowering.target import Site, Verdict, need
 from anypad.program import decompose, integer_sizes
-from anypad.targets.built import Built, Culprit, Saved, Source, refusal
+from anypad.targets.common.interface import Built, Culprit, Saved, Source, refusal
 from anypad.verify.inputs import Call, as_array
 
 _BASIS = "measured on ExecuTorch 1.5 (XNNPACK)"

@@ -20,7 +20,7 @@ from anypad.core.errors import PadError
 from anypad.lowering.report import Report, Status
 from anypad.lowering.target import Site, Verdict
 from anypad.program import decompose
-from anypad.targets.built import TIME_LIMIT, Built, Saved, Source, refusal
+from anypad.targets.common.interface import TIME_LIMIT, Built, Saved, Source, refusal
 from anypad.verify.compare import retyped
 from anypad.verify.inputs import Call
 from anypad.verify.tolerance import HALF
@@ -74,6 +74,9 @@ class _Net(Saved):
     @property
     def share(self) -> float:
         return HALF if (self.options or {}).get("fp16") else super().share
+
+    def holds_weights_of(self, model: Path, file: Path) -> bool:
+        return model.is_file()
 
     def comparable(self, got: Any, want: Any) -> Any:
         """ncnn holds only floats, and has no 0-d tensor."""

@@ -15,7 +15,7 @@ from anypad.capture.state import preserved
 from anypad.core.errors import PadError
 from anypad.lowering.report import Finding, Report, Status
 from anypad.sizes.prover import Point
-from anypad.targets.built import Built, Culprit
+from anypad.targets.common.interface import Built, Culprit
 from anypad.verify.compare import difference
 from anypad.verify.inputs import Call, as_array
 from anypad.verify.sizes import sizes_to_try

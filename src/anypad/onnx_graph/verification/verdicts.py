@@ -17,7 +17,7 @@ from anypad.lowering.target import RUNS, Verdict, worst
 from anypad.onnx_graph import files, sparse
 from anypad.onnx_graph.acceptance import FAILING_SIZES, Accept, Acceptance, parse_accept
 from anypad.onnx_graph.analysis.ranges import Dims
-from anypad.onnx_graph.backend import NARROW_64
+from anypad.onnx_graph.backend import NARROW_64, Backend
 from anypad.onnx_graph.reference import graphs
 from anypad.onnx_graph.reference.graphs import Place
 from anypad.onnx_graph.reference.pad import Call
@@ -30,7 +30,6 @@ from anypad.onnx_graph.verification.inputs import conform, read_inputs, read_ran
 from anypad.onnx_graph.verification.pieces import Case, Piece, cut_out
 from anypad.onnx_graph.verification.runtimes import Feed, Outputs
 from anypad.onnx_graph.verification.trials import Trial, given_trials, made_up_trials
-from anypad.targets.onnx_backends import backend_for
 from anypad.verify.tolerance import EXACT, FLOAT, HALF, allowed
 from anypad.verify.worker import Failure, Worker
 
@@ -51,7 +50,7 @@ progress = logging.getLogger("anypad.verify")
 def verify(
     original: files.Source,
     fixed: files.Source,
-    target: str,
+    backend: Backend,
     *,
     inputs: Inputs | None = None,
     dims: Dims | None = None,
@@ -71,17 +70,17 @@ def verify(
     with Worker(time_limit) as worker:
         before = files.sendable(files.load(original), worker.folder / "original.onnx")
         after = files.sendable(files.load(fixed), worker.folder / "fixed.onnx")
-        return Verification(before, after, target, worker).report(inputs, dims, accept)
+        return Verification(before, after, backend, worker).report(inputs, dims, accept)
 
 
-def runtime_for(target: str) -> str:
+def runtime_for(backend: Backend) -> str:
     """The runtime that stands for a target."""
-    return backend_for(target).runtime or "onnxruntime"
+    return backend.runtime or "onnxruntime"
 
 
-def missing_runtime(target: str) -> str:
+def missing_runtime(backend: Backend) -> str:
     """How to install what verifying this target takes, or nothing if it is all there."""
-    for module in ("onnxruntime", runtime_for(target)):
+    for module in ("onnxruntime", runtime_for(backend)):
         if importlib.util.find_spec(module) is None:
             return str(missing_extra(_EXTRAS.get(module, module), ImportError(name=module)))
     return ""
@@ -93,10 +92,10 @@ def _unverified(why: str) -> Verdict:
 
 class Verification:
     def __init__(
-        self, original: files.Loaded, fixed: files.Loaded, target: str, worker: Worker
+        self, original: files.Loaded, fixed: files.Loaded, backend: Backend, worker: Worker
     ) -> None:
-        self._target, self._runtime, self._worker = target, runtime_for(target), worker
-        self._backend, self._acceptance = backend_for(target), Acceptance(())
+        self._target, self._runtime, self._worker = backend.name, runtime_for(backend), worker
+        self._backend, self._acceptance = backend, Acceptance(())
         self._original = graphs.without_chance(graphs.inlined(sparse.densified(original)))
         self._fixed = graphs.without_chance(fixed)
         self._pads = graphs.padded(self._original.proto.graph)
@@ -167,7 +166,7 @@ class Verification:
                 raise TypeError("inputs is a dict of arrays by name, or a list of such dicts")
             feeds = [conform(feed, read_inputs(proto), ranges) for feed in given]
             found = self._worker.stream(given_trials, self._original, feeds)
-        if missing := missing_runtime(self._target):
+        if missing := missing_runtime(self._backend):
             return missing
         why = ""
         progress.info("running the original")

@@ -21,7 +21,7 @@ from anypad.lowering.describe import describe
 from anypad.lowering.report import Finding, Report, Status
 from anypad.lowering.target import Verdict
 from anypad.sizes.symbols import bounds
-from anypad.targets.built import TIME_LIMIT, Built, Source, refusal
+from anypad.targets.common.interface import TIME_LIMIT, Built, Source, refusal
 from anypad.targets.coreml import conversion, hooks, passes
 from anypad.targets.coreml.evaluate import BASIS, NoResult, evaluate, main_function, share_of
 from anypad.targets.coreml.lengths import INT16_MAX, INT32_MAX

@@ -15,7 +15,7 @@ from anypad.core.sizes import is_known
 from anypad.lowering.report import Report, Status
 from anypad.lowering.target import Site, Verdict
 from anypad.program import decompose
-from anypad.targets.built import Built, Saved, Source, refusal
+from anypad.targets.common.interface import Built, Saved, Source, refusal
 from anypad.targets.tvm.torch_program import imported
 from anypad.verify.inputs import Call
 

@@ -1,9 +1,8 @@
 """What a target is given, and what it gives back: its model, with the means to save and run it."""
 
-import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -14,13 +13,14 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 
+from anypad import saving
 from anypad.capture import hooks
 from anypad.capture.programs import Captured, nodes_of
 from anypad.capture.source_lines import user_line
 from anypad.core.errors import PadError, brief
 from anypad.lowering.report import Report
 from anypad.program.read_pads import PADS
-from anypad.targets import Profile, saving
+from anypad.targets import Target
 from anypad.verify.inputs import Call, Examples
 from anypad.verify.tolerance import share_for
 from anypad.verify.worker import Failure, Worker
@@ -31,24 +31,24 @@ _MOVES = {"cat", "flip", "clone", "index_select"}
 
 @dataclass(frozen=True)
 class Source:
-    profile: Profile
+    target: Target
     captured: Captured
     examples: Examples
     reference: torch.nn.Module
     """What the result must match: the eager module, or the program if there is no other."""
 
     def build(self, options: dict[str, Any]) -> "Built":
-        built: Built = self.profile.load().build(self, dict(options))
+        built: Built = self.target.converter().build(self, dict(options))
         built.options = options
         return built
 
     def report(self, basis: str, findings: Sequence[Any] = (), *notes: str) -> Report:
-        return Report(target=self.profile.name, basis=basis, findings=(*findings,), notes=notes)
+        return Report(target=self.target.name, basis=basis, findings=(*findings,), notes=notes)
 
     def refuse_options(self, options: dict[str, Any], known: Sequence[str]) -> None:
         if unknown := [name for name in options if name not in known]:
             takes = ", ".join(known)
-            raise TypeError(f"{self.profile.name} has no option {brief(unknown[0])}; use {takes}")
+            raise TypeError(f"{self.target.name} has no option {brief(unknown[0])}; use {takes}")
 
 
 class Culprit(NamedTuple):
@@ -85,10 +85,19 @@ class Built(ABC):
     def run(self, worker: Worker, calls: Sequence[Call]) -> Iterator[list[Any] | Failure]:
         """The outputs for each call. A failure may be the last item."""
 
-    def save(self, path: str | os.PathLike[str]) -> list[Path]:
-        """Writes all or nothing, and returns the files."""
-        saving.check_destination(self.source.profile, path)
-        return saving.save_whole(Path(path), self.write)
+    def save(self, path: saving.FilePath, inputs: Collection[Path] = ()) -> list[Path]:
+        """Write all of its files or none, and return them. None of `inputs` is replaced."""
+        return saving.save(
+            path,
+            self.write,
+            suffixes=self.source.target.suffixes,
+            inputs=inputs,
+            is_earlier_output=partial(self.holds_weights_of, Path(path)),
+        )
+
+    def holds_weights_of(self, model: Path, file: Path) -> bool:
+        """Whether a file is the weights of a saved model, for a target that keeps them apart."""
+        return False
 
     @property
     def share(self) -> float:
@@ -145,7 +154,7 @@ class Saved(Built):
 
     def run(self, worker: Worker, calls: Sequence[Call]) -> Iterator[list[Any] | Failure]:
         if (path := self.path) is None:
-            self.write(path := worker.new_folder() / f"model{self.source.profile.suffixes[0]}")
+            self.write(path := worker.new_folder() / f"model{self.source.target.suffixes[0]}")
         return worker.stream(self.job, path, calls, *self.arguments)
 
 

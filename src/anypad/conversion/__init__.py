@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from anypad.core.errors import PadError, PadWarning, brief
 from anypad.lowering.report import Report, Status
-from anypad.targets import profile_named
+from anypad.targets import target_named
 
 if TYPE_CHECKING:
     import torch
 
-    from anypad.targets.built import Built
+    from anypad.targets.common.interface import Built
 
 
 @dataclass(frozen=True)
@@ -60,18 +60,19 @@ def convert(
             of keywords, or a pair of those.
         options: For the target's own converter.
     """
-    (profile := profile_named(target)).load()
+    row = target_named(target)
+    row.converter()
     import torch
 
-    from anypad.targets import pipeline
+    from anypad.conversion import pipeline
 
     if inputs is not None and not (verify and isinstance(inputs, list | tuple)):
         raise PadError(f"inputs is a list such as [(x,)], for verify=True; got {brief(inputs)}")
     if isinstance(module, torch.export.ExportedProgram):
         example = (args or (), kwargs or {}) if args or kwargs else None
-        source = pipeline.of_program(profile, module, example, dynamic_shapes)
+        source = pipeline.of_program(row, module, example, dynamic_shapes)
     else:
-        source = pipeline.of_module(profile, module, args, kwargs, dynamic_shapes)
+        source = pipeline.of_module(row, module, args, kwargs, dynamic_shapes)
     given = [source.examples.given(f"inputs[{i}]", entry) for i, entry in enumerate(inputs or ())]
     built = pipeline.build(source, options)
     if verify:

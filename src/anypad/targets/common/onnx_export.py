@@ -1,9 +1,8 @@
 """The ONNX targets: torch's exporter, and then `fix`."""
 
 import operator
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,23 +14,23 @@ import torch
 from onnxscript import opset18
 from torch.export import ExportedProgram
 
+from anypad import saving
 from anypad.capture import hooks
 from anypad.capture.programs import Captured, nodes_of, with_plain_attention
 from anypad.lowering.report import Finding, Report, Status
 from anypad.lowering.target import Site, Verdict, need
-from anypad.onnx_graph import files
+from anypad.onnx_graph import files, rewrite
 from anypad.onnx_graph.acceptance import noted, parse_accept
 from anypad.onnx_graph.backend import NARROW_64
 from anypad.onnx_graph.reader import source_of
 from anypad.onnx_graph.reference import graphs
-from anypad.onnx_graph.rewrite import FROZEN, check_targets, mend
+from anypad.onnx_graph.rewrite import FROZEN
 from anypad.onnx_graph.verification import runtimes
 from anypad.onnx_graph.verification.compare import tolerance
 from anypad.onnx_graph.verification.culprit import first_failing_node
 from anypad.onnx_graph.verification.verdicts import missing_runtime, runtime_for
 from anypad.program import decompose, integer_sizes
-from anypad.targets.built import Built, Culprit, Source, refusal
-from anypad.targets.onnx_backends import backend_for
+from anypad.targets.common.interface import Built, Culprit, Source, refusal
 from anypad.verify.inputs import Call, Examples
 from anypad.verify.tolerance import FLOAT, HALF
 from anypad.verify.worker import Failure, Worker
@@ -54,7 +53,7 @@ RULES = decompose.Rules(_faults)
 
 def check(source: Source) -> Report:
     model, dims = _export(source.captured, {})
-    report = check_targets(model, [source.profile.name], dims, _settled(source), True)[0]
+    report = rewrite.check(files.load(model), [source.target.backend()], dims, _settled(source), True)[0]
     exporter = decompose.findings(source.captured, RULES, fixed=False)
     return _report(source, report, (), [f for f in exporter if f.status is not Status.RUNS])
 
@@ -62,13 +61,13 @@ def check(source: Source) -> Report:
 def build(source: Source, options: dict[str, Any]) -> Built:
     asked = parse_accept(options.pop("accept", None))
     model, dims = _export(source.captured, options)
-    fixed = mend(files.load(model), source.profile.name, dims, (*_settled(source), *asked), True)
+    fixed = rewrite.fix(files.load(model), source.target.backend(), dims, (*_settled(source), *asked), True)
     return _OnnxFile(source, _report(source, fixed.report, asked, []), files.Loaded(fixed.model))
 
 
 def load(source: Source, path: Path) -> Built:
     return _OnnxFile(
-        source, source.report(backend_for(source.profile.name).basis), files.load(path)
+        source, source.report(source.target.backend().basis), files.load(path)
     )
 
 
@@ -79,7 +78,7 @@ def _settled(source: Source) -> tuple[str, ...]:
 
 def _report(source: Source, report: Report, asked: Sequence[str], more: list[Finding]) -> Report:
     accepted = tuple(name for name in report.accepted if name in asked)
-    notes = [note for note in report.notes if not note.startswith(("Holds for", "Accepted by"))]
+    notes = list(report.notes)
     notes += [_SMALL_INTEGERS] * (NARROW_64 in {*report.accepted} - {*accepted})
     floats = integer_sizes.rounded_in_float32(integer_sizes.without_floats(source.captured))
     return replace(
@@ -156,25 +155,25 @@ class _OnnxFile(Built):
     def write(self, path: Path) -> list[Path]:
         return files.save(self.loaded, path)
 
-    def save(self, path: str | os.PathLike[str]) -> list[Path]:
-        return files.save(self.loaded, path)
+    def save(self, path: saving.FilePath, inputs: Collection[Path] = ()) -> list[Path]:
+        return files.save(self.loaded, path, inputs)
 
     @property
     def share(self) -> float:
         share = tolerance(self.loaded.proto)
-        if backend_for(self.report.target).half_precision:
+        if self.source.target.backend().half_precision:
             return max(share and HALF, share, FLOAT)
         return share
 
     def runtime(self, worker: Worker) -> str | Failure:
-        target = self.report.target
-        if missing := missing_runtime(target):
+        backend = self.source.target.backend()
+        if missing := missing_runtime(backend):
             return Failure(missing)
-        (version,) = worker.stream(runtimes.version, runtime_for(target))
+        (version,) = worker.stream(runtimes.version, runtime_for(backend))
         if isinstance(version, Failure):
             return version
-        stand_in = f", for the values only: {target} itself was not run"
-        return f"{runtime_for(target)} {version}" + stand_in * (not backend_for(target).runtime)
+        stand_in = f", for the values only: {backend.name} itself was not run"
+        return f"{runtime_for(backend)} {version}" + stand_in * (not backend.runtime)
 
     def run(self, worker: Worker, calls: Sequence[Call]) -> Iterator[list[Any] | Failure]:
         return self._run(worker, self.loaded, calls)
@@ -183,7 +182,7 @@ class _OnnxFile(Built):
         names = [value.name for value in self.loaded.proto.graph.input]
         feeds = [dict(zip(names, call.arrays, strict=False)) for call in calls]
         model = files.sendable(model, worker.folder / "model.onnx")
-        return worker.stream(runtimes.run, runtime_for(self.report.target), model, feeds)
+        return worker.stream(runtimes.run, runtime_for(self.source.target.backend()), model, feeds)
 
     def failing(self, worker: Worker, call: Call, failure: Failure) -> Culprit | None:
         def fails(model: files.Loaded) -> bool:

@@ -3,7 +3,7 @@
 import logging
 import re
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,14 @@ from anypad.capture.programs import Captured, Ranges, read_program, state_of
 from anypad.capture.tracing import capture, check_call
 from anypad.core.errors import PadError
 from anypad.lowering.report import BRANCH, CAPTURE, Finding, Report, Status
-from anypad.targets import Profile
-from anypad.targets.built import TIME_LIMIT, Built, Source
+from anypad.targets import Target
+from anypad.targets.common.interface import TIME_LIMIT, Built, Source
 from anypad.verify.inputs import Call, Examples
 from anypad.verify.module import Comparison
 from anypad.verify.worker import Failure, Worker
+
+PASSES: tuple[Callable[[Captured], Captured], ...] = ()
+"""Rewrites of the captured program. They run in this order for every target, before its converter."""
 
 _progress = logging.getLogger("anypad.verify")
 _NO_CACHE = (
@@ -28,7 +31,7 @@ _NO_CACHE = (
 )
 
 
-def of_module(profile: Profile, module: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Source:
+def of_module(target: Target, module: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Source:
     check_call(module, args)
     _progress.info("capturing the module")
     try:
@@ -41,11 +44,11 @@ def of_module(profile: Profile, module: Any, args: Any, kwargs: Any, dynamic_sha
         cause = Failure.of(error, first_paragraph=True).message
         cause = _NO_CACHE if re.search(r"Found .*Cache.* in output", cause) else cause
         raise PadError(f"torch cannot capture the module{where}: {cause}") from error
-    return Source(profile, captured, Examples(captured, (args, kwargs or {})), module)
+    return Source(target, captured, Examples(captured, (args, kwargs or {})), module)
 
 
 def of_program(
-    profile: Profile,
+    target: Target,
     program: ExportedProgram,
     example: tuple[Any, Any] | None = None,
     dynamic_shapes: Any = None,
@@ -53,17 +56,18 @@ def of_program(
 ) -> Source:
     """Without an example, the program's own is brought to a declared size."""
     captured = read_program(program, dynamic_shapes, ranges)
-    return Source(profile, captured, Examples(captured, example), program.module())
+    return Source(target, captured, Examples(captured, example), program.module())
 
 
 def check(source: Source) -> Report:
     """What the target's own converter does with each pad, and what `build` writes instead."""
-    return _with_capture(source.profile.load().check(source), source.captured)
+    source = _rewritten(source)
+    return _with_capture(source.target.converter().check(source), source.captured)
 
 
 def build(source: Source, options: dict[str, Any]) -> Built:
-    _progress.info("converting for %s", source.profile.name)
-    built = source.build(options)
+    _progress.info("converting for %s", source.target.name)
+    built = _rewritten(source).build(options)
     built.report = _with_capture(built.report, source.captured)
     return built
 
@@ -72,10 +76,10 @@ def load(source: Source, path: Path) -> Built:
     """A model that was converted before."""
     if not path.exists():
         raise PadError(f"cannot read {str(path)!r}: there is no such file")
-    if source.profile.suffixes and path.suffix not in source.profile.suffixes:
-        suffixes = " or ".join(source.profile.suffixes)
+    if source.target.suffixes and path.suffix not in source.target.suffixes:
+        suffixes = " or ".join(source.target.suffixes)
         raise PadError(f"cannot read {str(path)!r}: a model for this target ends in {suffixes}")
-    built: Built = source.profile.load().load(source, path)
+    built: Built = source.target.converter().load(source, path)
     built.report = _with_capture(built.report, source.captured)
     return built
 
@@ -83,6 +87,13 @@ def load(source: Source, path: Path) -> Built:
 def verify(built: Built, given: Sequence[Call], time_limit: float = TIME_LIMIT) -> Report:
     with Worker(time_limit) as worker:
         return Comparison(built, worker).report(given)
+
+
+def _rewritten(source: Source) -> Source:
+    captured = source.captured
+    for rewrite in PASSES:
+        captured = rewrite(captured)
+    return replace(source, captured=captured)
 
 
 def _with_capture(report: Report, captured: Captured) -> Report:

@@ -1,0 +1,1 @@
+"""What the targets share: their interface, their errors, and the export to ONNX."""
