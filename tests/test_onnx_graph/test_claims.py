@@ -21,6 +21,7 @@ from anypad.verify.tolerance import FLOAT, HALF
 
 TARGETS = onnx_backends()
 
+
 def outcome(runtime, model, case):
     try:
         got, *others = runtimes.run(runtime, model, case.feeds[0])

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from anypad import saving
 from anypad.cli import printing
 from anypad.cli.arguments import parse_dims, parse_names, parse_target, read_arrays
 from anypad.cli.models import Accepted, Dims, Inputs, Json, Output, Target
@@ -15,7 +16,6 @@ from anypad.cli.programs import options_for
 from anypad.conversion import convert as convert_module
 from anypad.core.errors import PadError
 from anypad.lowering.report import BRANCH, Report
-from anypad import saving
 from anypad.targets import target_named
 
 

@@ -101,6 +101,7 @@ def check(
         if is_program(model):
             reports = Program(model, dims, names).check(targets or ["coreml"])
         else:
+            from anypad import onnx  # noqa: F401
             from anypad.conversion.onnx_files import check_each
 
             reports = check_each(model, targets or _FOR_ONNX, dims, names)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from anypad import saving
 from anypad.cli import printing
 from anypad.cli.arguments import read_arrays
 from anypad.core.errors import PadError
 from anypad.lowering.report import Report
-from anypad import saving
 from anypad.targets import Target, target_named
 
 if TYPE_CHECKING:

@@ -22,7 +22,7 @@ from anypad.verify.module import Comparison
 from anypad.verify.worker import Failure, Worker
 
 PASSES: tuple[Callable[[Captured], Captured], ...] = ()
-"""Rewrites of the captured program. They run in this order for every target, before its converter."""
+"""Rewrites of the captured program, run in this order for every target before its converter."""
 
 _progress = logging.getLogger("anypad.verify")
 _NO_CACHE = (

@@ -53,7 +53,9 @@ RULES = decompose.Rules(_faults)
 
 def check(source: Source) -> Report:
     model, dims = _export(source.captured, {})
-    report = rewrite.check(files.load(model), [source.target.backend()], dims, _settled(source), True)[0]
+    report = rewrite.check(
+        files.load(model), [source.target.backend()], dims, _settled(source), True
+    )[0]
     exporter = decompose.findings(source.captured, RULES, fixed=False)
     return _report(source, report, (), [f for f in exporter if f.status is not Status.RUNS])
 
@@ -61,14 +63,14 @@ def check(source: Source) -> Report:
 def build(source: Source, options: dict[str, Any]) -> Built:
     asked = parse_accept(options.pop("accept", None))
     model, dims = _export(source.captured, options)
-    fixed = rewrite.fix(files.load(model), source.target.backend(), dims, (*_settled(source), *asked), True)
+    fixed = rewrite.fix(
+        files.load(model), source.target.backend(), dims, (*_settled(source), *asked), True
+    )
     return _OnnxFile(source, _report(source, fixed.report, asked, []), files.Loaded(fixed.model))
 
 
 def load(source: Source, path: Path) -> Built:
-    return _OnnxFile(
-        source, source.report(source.target.backend().basis), files.load(path)
-    )
+    return _OnnxFile(source, source.report(source.target.backend().basis), files.load(path))
 
 
 def _settled(source: Source) -> tuple[str, ...]:
