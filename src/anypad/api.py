@@ -30,7 +30,7 @@ def pad(
         widths: `2`, `(before, after)`, one pair an axis with the first axis first, or
             `{axis: 2 or (before, after)}`. A negative width crops, before any padding.
         mode: `constant`, `edge`, `reflect`, `symmetric` or `wrap`: one name, one an axis, or
-            `{axis: name}`.
+            `{axis: name or (before, after)}`.
         value: The fill of constant mode: a scalar, a one-element array, an array that
             broadcasts over the unpadded axes, or `{axis: (before, after)}`.
         axes: The axes that `widths` applies to. All of them by default. Wherever an axis is

@@ -17,6 +17,8 @@ from anypad.fitting import Lengths, Side, by_axis, check_side, missing, on_sides
 from anypad.kernel import try_stack
 
 _LISTS = (list, tuple, range)
+_HALVES_BEFORE = {"end": 0, "both": 1, "start": 2}
+"""How much of an item's padding goes before it."""
 _FIELDS = "for samples with several fields, use anypad.collate"
 
 
@@ -61,21 +63,22 @@ def stack(
 
 @one_call
 def batch_of(items: list[Any], size: Lengths, multiple: Lengths, side: Side, value: Any) -> Any:
+    """The batch that `stack` makes, of arrays that are not lists."""
     check_side(side)
-    if items and isinstance(value, (int, float)) and is_instance(items[0], "torch", "Tensor"):
-        batch = _torch_batches()
-        if arrays := batch.views(items):
-            shape, ragged = _common_shape([a.shape for a in arrays], size, multiple, INTEGERS)
-            y = batch.empty((len(items), *shape), items[0].dtype)
-            _write_rows(arrays, ragged, side, value, batch.typed_view(y), on_torch=True)
-            return batch.with_gradient(items, y, partial(on_sides, side=side))
+    if items and is_instance(items[0], "torch", "Tensor"):
+        grow = None
+        if size is not None or multiple is not None:
+            grow = partial(_grown, size=size, multiple=multiple, sizes=INTEGERS)
+        batch = _torch_batches().try_stack(items, _HALVES_BEFORE[side], value, grow)
+        if batch is not None:
+            return batch
     items = _alike(items)
     backend = backend_for(items[0])
     shapes = [item.shape if backend is ndarray else backend.shape(item) for item in items]
     shape, ragged = _common_shape(shapes, size, multiple, backend.sizes)
     if backend is ndarray:
         out = np.empty((len(items), *shape), items[0].dtype)
-        _write_rows(tuple(items), ragged, side, value, out, on_torch=False)
+        _write_rows(tuple(items), ragged, side, value, out)
         return out
     padded = [
         pad(item, _widths(own, shape, ragged, side), value=value, axes=ragged)
@@ -90,9 +93,9 @@ def _torch_batches() -> Any:
 
 
 def _write_rows(
-    arrays: tuple[Any, ...], ragged: list[int], side: Side, value: Any, out: Any, on_torch: bool
+    arrays: tuple[Any, ...], ragged: list[int], side: Side, value: Any, out: Any
 ) -> None:
-    if not try_stack(arrays, on_sides(2, side)[0], value, out, on_torch):
+    if not try_stack(arrays, _HALVES_BEFORE[side], value, out):
         for index, item in enumerate(arrays):
             widths = _widths(item.shape, out.shape[1:], ragged, side)
             pad(item, widths, value=value, axes=ragged, out=out[index, ...])
@@ -111,10 +114,7 @@ def _common_shape(
     columns = list(zip(*shapes, strict=True))
     shape = [max(c) if sizes is INTEGERS else reduce(sizes.maximum, c) for c in columns]
     if size is not None or multiple is not None:
-        for axis, extra in by_axis(
-            shape, None, sizes, missing, size=size, multiple=multiple
-        ).items():
-            shape[axis] += extra
+        shape = _grown(shape, size, multiple, sizes)
     if sizes is INTEGERS:
         return shape, [axis for axis, column in enumerate(columns) if min(column) < shape[axis]]
     ragged = [
@@ -123,6 +123,13 @@ def _common_shape(
         if not all(sizes.proves(shape[axis], length) for length in column)
     ]
     return shape, ragged
+
+
+def _grown(
+    shape: Sequence[Size], size: Lengths, multiple: Lengths, sizes: Arithmetic
+) -> list[Size]:
+    extras = by_axis(shape, None, sizes, missing, size=size, multiple=multiple)
+    return [length + extras.get(axis, 0) for axis, length in enumerate(shape)]
 
 
 @one_call

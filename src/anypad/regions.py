@@ -61,6 +61,7 @@ def _over_all(pad: AxisPad, length: Size) -> AxisPad:
     """The pad that sees all the data, moved to the nearest place with the same contents."""
     if not is_known(length, pad.before, pad.after):
         return replace(pad, crop_first=False)
-    count, period = pad.output_length(length), pad.period(length) if length else None
+    count = pad.output_length(length)
+    period = pad.period(length) if length else None
     start = -pad.before % period if period else min(max(-pad.before, -count), length)
     return replace(pad, before=-start, after=start + count - length, crop_first=False)

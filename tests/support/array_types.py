@@ -98,6 +98,7 @@ TYPES = {
 }
 
 DATA = np.arange(1, 21, dtype="f4").reshape(4, 5)
+TWO_MODES = [("reflect", "edge"), ("constant", "wrap"), ("symmetric", "constant")]
 # Narrow, wider than the data, and with a crop.
 WIDTHS = [((1, 2), (0, 1)), ((9, 0), (2, 12)), ((-1, 4), (3, -3))]
 # Over a corner, inside, far outside, and wider than the data.
@@ -105,14 +106,20 @@ BOUNDS = [((-2, 1), (3, 7)), ((1, 3), (2, 3)), ((-31, -29), (41, 44)), ((-5, 9),
 
 
 def check_against_the_formula(name, mode):
+    """`mode` is one name, or the pair of names for every axis."""
     kind = TYPES[name]
     x, value = kind.make(DATA.copy()), kind.fill(7)
+    before, after = (mode, mode) if isinstance(mode, str) else mode
+    mode = mode if isinstance(mode, str) else {0: mode, 1: mode}
     cases = [(anypad.pad(x, widths, mode, value=value), widths, True) for widths in WIDTHS]
     for bounds in BOUNDS:
         widths = [(-start, stop - n) for (start, stop), n in zip(bounds, DATA.shape, strict=True)]
         cases.append((anypad.region(x, dict(enumerate(bounds)), mode, value=value), widths, False))
     for y, widths, crop_first in cases:
-        pads = [AxisPad(i, *pair, mode, crop_first=crop_first) for i, pair in enumerate(widths)]
+        pads = [
+            AxisPad(axis, *pair, before, crop_first=crop_first, mode_after=after)
+            for axis, pair in enumerate(widths)
+        ]
         want = pad_by_formula(DATA, PadSpec(tuple(pads)), [np.float32(7)])
         assert type(y) is (kind.gives or type(x))
         np.testing.assert_array_equal(kind.read(y), want, strict=True)

@@ -35,7 +35,8 @@ def specs(draw, shape, modes=MODES, slots=SLOTS):
         mode = draw(st.sampled_from(modes))
         interior = draw(st.sampled_from([0, 0, 0, 1, 2])) if mode == "constant" else 0
         fills, crop_first = (draw(slot), draw(slot)), draw(st.booleans())
-        pad = AxisPad(axis, draw(widths), draw(widths), mode, interior, fills, crop_first)
+        other = None if interior else draw(st.sampled_from([None] * 10 + list(modes)))
+        pad = AxisPad(axis, draw(widths), draw(widths), mode, interior, fills, crop_first, other)
         if _has_result(pad, shape):
             pads.append(pad)
     return PadSpec(tuple(pads))

@@ -22,7 +22,7 @@ def graph(function, *shapes, dtype="float32", autograph=False):
     return tf.function(function, autograph=autograph).get_concrete_function(*specs)
 
 
-@every_mode
+@pytest.mark.parametrize("mode", [*MODES, *array_types.TWO_MODES], ids=str)
 def test_every_mode_is_the_formula(mode):
     array_types.check_against_the_formula("TensorFlow", mode)
 

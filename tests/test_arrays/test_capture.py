@@ -38,6 +38,14 @@ CASES = {
     "a fill of either sign": lambda x: pad(x, {-1: (x.size(-1) - 5, 5)}, value=0.1),
     "reflect past short sizes": lambda x: pad(x, {-1: (3, 1)}, "reflect"),
     "mixed modes": lambda x: pad(x, {1: (1, 3), 2: (2, 5)}, {1: "symmetric", 2: "wrap"}),
+    "a mode for each side": lambda x: pad(x, {-1: (3, 2)}, {-1: ("reflect", "edge")}),
+    "a fill on one side": lambda x: pad(x, {-1: 2}, {-1: ("constant", "wrap")}, value=7),
+    "two modes of either sign": lambda x: pad(
+        x, {-1: (x.size(-1) - 5, 5)}, {-1: ("symmetric", "constant")}, value=7
+    ),
+    "two modes from a size": lambda x: pad_to(
+        x, multiple=5, side="both", mode={-1: ("wrap", "reflect")}
+    ),
     "crop past the data": lambda x: pad(x, {-1: (-3, 4)}),
     "crop and copy": lambda x: pad(pad(x, {-1: 1}), {-1: (-2, 2)}, "reflect"),
     "interior": lambda x: pad(x, {-1: 1}, interior=2),

@@ -35,7 +35,7 @@ REGISTRY = pint.get_application_registry()
 both_units = pytest.mark.parametrize("units", [u, REGISTRY], ids=["astropy", "pint"])
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", [*MODES, *array_types.TWO_MODES], ids=str)
 @pytest.mark.parametrize("name", [name for name in TYPES if name != "TensorFlow"])
 def test_every_mode_on_every_type_is_the_formula(name, mode):
     array_types.check_against_the_formula(name, mode)

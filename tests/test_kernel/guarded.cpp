@@ -83,7 +83,7 @@ Size source(const AxisPad &pad, Size index) {
   const auto mod = [](Size value, Size period) {
     return (value % period + period) % period;
   };
-  switch (pad.mode) {
+  switch (position < 0 ? pad.mode : pad.mode_after) {
   case Mode::constant:
     if (position >= 0 && position >= pad.spread())
       return -1 - pad.fills[1];
@@ -122,20 +122,22 @@ void each_element(const Request &request, const Visit &visit, int level = 0,
 AxisPad random_axis(Size length, int slots) {
   const Size widest = one_of({1, 2, 4, 4, 12, 70}),
              lowest = between(0, 5) ? 0 : -3;
+  const Mode mode = static_cast<Mode>(between(0, 4));
   AxisPad pad{length,
               between(lowest, widest),
               between(lowest, widest),
               0,
               0,
               0,
-              static_cast<Mode>(between(0, 4)),
+              mode,
+              between(0, 3) ? mode : static_cast<Mode>(between(0, 4)),
               between(0, 1) == 1,
               {int(between(0, slots - 1)), int(between(0, slots - 1))}};
   if (pad.mode == Mode::constant && between(0, 4) == 0)
     pad.interior = between(1, 3);
   if (between(0, 2) && is_valid(pad))
     return pad;
-  return {length, 0, 0, 0, 0, 0, Mode::constant, true, {}};
+  return {length, 0, 0, 0, 0, 0, Mode::constant, Mode::constant, true, {}};
 }
 
 // A request of at most `bytes`, with no buffers yet. A large one uses most of

@@ -75,11 +75,11 @@ def _pad_axis(x: Any, pad: AxisPad, fills: Sequence[Any]) -> Any:
     first, last, size = -pad.before - start, length + pad.after - start, stop - start
     parts = []
     if first < 0:
-        parts.append(_border(window, pad, fills, first, min(last, 0)))
+        parts.append(_border(window, pad.side(0), fills, first, min(last, 0)))
     if max(first, 0) < min(last, size):
         parts.append(_cut(window, pad.axis, max(first, 0), min(last, size)))
     if last > size:
-        parts.append(_border(window, pad, fills, max(first, size), last))
+        parts.append(_border(window, pad.side(1), fills, max(first, size), last))
     return da.concatenate(parts, pad.axis).astype(x.dtype)
 
 

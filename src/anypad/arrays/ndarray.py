@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anypad import kernel
+from anypad.arrays import array_api
 from anypad.core.errors import PadError
 from anypad.core.fills import numpy_fill
 from anypad.core.sizes import INTEGERS, Size
@@ -46,8 +47,28 @@ def pad(x: Any, spec: PadSpec, fills: Sequence[Any], out: Any = None) -> Any:
     if x.dtype.hasobject:
         _pad_references(x, spec, cast, np.asarray(out))
     else:
-        kernel.pad_into(x, spec, cast, out)
+        pad_into(x, spec, cast, out)
     return out
+
+
+def pad_into(
+    x: NDArray[Any],
+    spec: PadSpec,
+    fills: Sequence[NDArray[Any]],
+    out: NDArray[Any],
+    on_torch: bool = False,
+) -> None:
+    """`kernel.pad_into`, or the same bytes from NumPy's operators if no kernel was compiled."""
+    if kernel.is_native:
+        kernel.pad_into(x, spec, fills, out, on_torch)
+    elif out.nbytes:
+        _bits(out)[...] = array_api.pad(_bits(x), spec, [_bits(fill) for fill in fills])
+
+
+def _bits(array: NDArray[Any]) -> NDArray[Any]:
+    """NumPy skips the gaps in a record, and copies integers faster than raw items."""
+    size = array.itemsize
+    return np.asarray(array).view(f"u{size}" if size in (1, 2, 4, 8) else f"V{size}")
 
 
 def stack(arrays: Sequence[Any]) -> Any:
@@ -114,6 +135,6 @@ def _pad_references(
         positions.append(np.arange(count, count + part.size).reshape(part.shape))
         count += part.size
     padded = np.empty(out.shape, np.intp)
-    kernel.pad_into(positions[0], spec, positions[1:], padded)
+    pad_into(positions[0], spec, positions[1:], padded)
     elements = np.concatenate([part.ravel() for part in (x, *fills)])
     out[...] = elements[padded.ravel()].reshape(out.shape)

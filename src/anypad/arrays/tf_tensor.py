@@ -131,7 +131,10 @@ def _run_time_checks(spec: PadSpec, lengths: Sequence[Size]) -> list[Any]:
         if is_known(length, *widths) or all(sizes.proves(0, width) for width in widths):
             continue
         count, (start, stop) = pad.output_length(length, sizes), pad.window(length, sizes)
-        valid = count >= 0 if pad.mode == "constant" else (count == 0) | (start < stop)
+        valid = count >= 0
+        for mode, width in zip(pad.modes, widths, strict=True):
+            if mode != "constant":
+                valid &= (count == 0) | (start < stop) | (width <= 0)
         checks.append(tf.debugging.Assert(valid, [f"anypad: axis {pad.axis} is cropped too far"]))
     return checks
 

@@ -34,6 +34,8 @@ class Request:
 
     @property
     def mode(self) -> Mode:
+        if any(pad.mode_after for pad in self.spec.active):
+            raise Unsayable("takes one mode for both sides of an axis")
         modes = {pad.mode for pad in self.spec.active or self.spec.axes[-1:]}
         if len(modes) > 1:
             raise Unsayable("takes one mode for all axes; pad once for each mode")
@@ -103,8 +105,8 @@ class Request:
         fills = [
             self.fill(slot)
             for pad in self.spec.active
-            for slot, width in zip(pad.fills, (pad.before, pad.after), strict=True)
-            if pad.mode == "constant" and (width > 0 or pad.interior)
+            for slot, width, mode in zip(pad.fills, (pad.before, pad.after), pad.modes, strict=True)
+            if mode == "constant" and (width > 0 or pad.interior)
         ] or [0]
         if len({literal(fill) for fill in fills}) > 1:
             raise Unsayable("takes one fill for all sides")

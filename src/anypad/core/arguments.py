@@ -10,7 +10,7 @@ from anypad.core.spec import MODES, AxisPad, Mode, PadSpec
 
 # Arrays and symbolic sizes are widths too, and share no type that a checker could name.
 Widths: TypeAlias = Any
-Modes: TypeAlias = str | Sequence[str] | Mapping[Any, str]
+Modes: TypeAlias = str | Sequence[str | Sequence[str]] | Mapping[Any, str | Sequence[str]]
 Axes: TypeAlias = SupportsIndex | str | Sequence[SupportsIndex | str]
 Interior: TypeAlias = SupportsIndex | Mapping[Any, SupportsIndex]
 Names: TypeAlias = tuple[Hashable, ...]
@@ -77,13 +77,19 @@ def parse_pad(
     modes = _modes(mode, listed, rank)
     gaps = _gaps(interior, list(pairs))
     named = sorted({*pairs, *gaps})
-    filled = [axis for axis in named if modes.get(axis, "constant") == "constant"]
+    modes = {axis: modes.get(axis, ("constant", "constant")) for axis in named}
+    filled = [axis for axis in named if "constant" in modes[axis]]
     slots, fills = _fills(_by_axis(value, rank, names), filled) if filled else ({}, ())
     pads = []
     for axis in named:
         before, after = pairs.get(axis, (0, 0))
-        how = modes.get(axis, "constant"), gaps.get(axis, 0), slots.get(axis, (0, 0))
-        pads.append(_checked(AxisPad(axis, before, after, *how)))
+        mode_before, mode_after = modes[axis]
+        gap, fill_slots = gaps.get(axis, 0), slots.get(axis, (0, 0))
+        if gap:
+            _check_interior(axis, modes[axis], fill_slots)
+        pads.append(
+            AxisPad(axis, before, after, mode_before, gap, fill_slots, mode_after=mode_after)
+        )
     return PadSpec(tuple(pads)), fills
 
 
@@ -114,6 +120,16 @@ def parse_mode(name: Any) -> Mode:
         f"unknown mode {brief(name)}; the nearest is '{_FOREIGN_NAMES.get(nearest, nearest)}' "
         f"(the modes are {', '.join(MODES)})"
     )
+
+
+def parse_sides(entry: Any) -> tuple[Mode, Mode]:
+    """The modes before and after the data of one axis, from one name or a pair of names."""
+    if not is_sequence(entry):
+        mode = parse_mode(entry)
+        return mode, mode
+    if len(entry) != 2:
+        raise PadError(f"an axis takes one mode or (mode before, mode after), not {brief(entry)}")
+    return parse_mode(entry[0]), parse_mode(entry[1])
 
 
 def other_call(name: str) -> str | None:
@@ -183,18 +199,17 @@ def _flat_list_hint(widths: Any, count: int) -> str:
     return f"if that is torch's order (last axis first), write {by_axis}; else give {_WIDTH_FORMS}"
 
 
-def _modes(mode: Any, listed: list[int], rank: int) -> dict[int, Mode]:
+def _modes(mode: Any, listed: list[int], rank: int) -> dict[int, tuple[Mode, Mode]]:
     if isinstance(mode, Mapping):
-        return {axis: parse_mode(name) for axis, name in mode.items()}
+        return {axis: parse_sides(entry) for axis, entry in mode.items()}
     if not is_sequence(mode):
-        only = parse_mode(mode)
-        return {axis: only for axis in range(rank)}
+        return dict.fromkeys(range(rank), parse_sides(mode))
     if len(mode) != len(listed):
         raise PadError(
             f"got {len(mode)} modes for {len(listed)} axes; "
-            "give one name, one an axis, or {axis: name}"
+            "give one name, one an axis, {axis: name}, or {axis: (mode before, mode after)}"
         )
-    return {axis: parse_mode(name) for axis, name in zip(listed, mode, strict=True)}
+    return {axis: parse_sides(entry) for axis, entry in zip(listed, mode, strict=True)}
 
 
 def _gaps(interior: Any, named: list[int]) -> dict[int, int]:
@@ -230,14 +245,14 @@ def _fills(value: Any, filled: list[int]) -> tuple[dict[int, tuple[int, int]], t
     return slots, tuple(fills)
 
 
-def _checked(pad: AxisPad) -> AxisPad:
-    if pad.interior and pad.mode != "constant":
+def _check_interior(axis: int, modes: tuple[Mode, Mode], slots: tuple[int, int]) -> None:
+    for mode in modes:
+        if mode != "constant":
+            raise PadError(
+                f"interior padding needs mode 'constant', but axis {axis} has '{mode}'; "
+                "pad twice, or give interior={axis: n} for the constant axes only"
+            )
+    if slots[0] != slots[1]:
         raise PadError(
-            f"interior padding needs mode 'constant', but axis {pad.axis} has '{pad.mode}'; "
-            "pad twice, or give interior={axis: n} for the constant axes only"
+            f"axis {axis} has two fills, so its interior has no one value; give it one fill"
         )
-    if pad.interior and pad.fills[0] != pad.fills[1]:
-        raise PadError(
-            f"axis {pad.axis} has two fills, so its interior has no one value; give it one fill"
-        )
-    return pad

@@ -20,6 +20,7 @@ class Filled:
 def source(pad: AxisPad, length: int, index: int) -> int | Filled:
     """Where output element `index` of one axis comes from."""
     position = index - pad.before
+    pad = pad.side(0 if position < 0 else 1)
     start, stop = pad.window(length)
     offset, size = position - start, stop - start
     match pad.mode:

@@ -1,7 +1,7 @@
-"""The one description of a pad that every reader produces and every executor consumes."""
+"""Describe a pad: the spec that every reader produces and every executor consumes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, assert_never, get_args
 
 from anypad.core.errors import PadError
@@ -32,6 +32,36 @@ class AxisPad:
     """The slots of the fills before and after the data, in a sequence kept beside the spec."""
     crop_first: bool = True
     """Whether a copying mode sees only what the crop leaves (ONNX), or all the data (torch)."""
+    mode_after: Mode | None = None
+    """The mode after the data, if it differs from `mode`, which is then the one before.
+
+    A side that is known to add nothing has no mode of its own. So a pad with known widths and
+    two modes never crops.
+    """
+
+    def __post_init__(self) -> None:
+        if self.mode_after is None:
+            return
+        if self.mode_after == self.mode or _adds_nothing(self.after):
+            object.__setattr__(self, "mode_after", None)
+        elif _adds_nothing(self.before):
+            object.__setattr__(self, "mode", self.mode_after)
+            object.__setattr__(self, "mode_after", None)
+
+    @property
+    def modes(self) -> tuple[Mode, Mode]:
+        """The modes before and after the data."""
+        return self.mode, self.mode_after or self.mode
+
+    @property
+    def has_fill(self) -> bool:
+        return "constant" in self.modes
+
+    def side(self, side: int) -> "AxisPad":
+        """The pad with one mode that has the same border on this side: 0 before, 1 after."""
+        if self.mode_after is None:
+            return self
+        return replace(self, mode=self.modes[side], mode_after=None)
 
     @property
     def idle(self) -> bool:
@@ -51,7 +81,9 @@ class AxisPad:
         return sizes.maximum(-self.before, 0), length + sizes.minimum(self.after, 0)
 
     def period(self, size: int) -> int | None:
-        """The distance at which a window of this size repeats. None if its borders are flat."""
+        """The distance at which a window of this size repeats. None if it does not."""
+        if self.mode_after is not None:
+            return None
         match self.mode:
             case "constant" | "edge":
                 return None
@@ -89,6 +121,10 @@ class PadSpec:
         return tuple(result)
 
 
+def _adds_nothing(width: Size) -> bool:
+    return is_known(width) and width <= 0
+
+
 def _check_axis(pad: AxisPad, length: int) -> None:
     size = pad.output_length(length)
     if size < 0:
@@ -101,9 +137,10 @@ def _check_axis(pad: AxisPad, length: int) -> None:
             f"the size of axis {pad.axis} overflows; keep each width and length within 2**61"
         )
     start, stop = pad.window(length)
-    if pad.mode != "constant" and size > 0 and start >= stop:
+    copying = [mode for mode in pad.modes if mode != "constant"]
+    if copying and size > 0 and start >= stop:
         cause, way_out = ("is empty", "") if length == 0 else ("is cropped away", "crop less, or ")
         raise PadError(
-            f"axis {pad.axis} {cause}, so mode '{pad.mode}' has nothing to copy; "
+            f"axis {pad.axis} {cause}, so mode '{copying[0]}' has nothing to copy; "
             f"{way_out}use mode 'constant'"
         )

@@ -31,7 +31,8 @@ def draw(request: Request, computed: str | None = None) -> list[Line]:
     for pad in spec.active:
         between = f", {pad.interior} between" if pad.interior else ""
         widths = f"{pad.before} before, {pad.after} after{between}"
-        lines.append([Span(f"  axis {pad.axis}: {widths}, {computed or pad.mode}")])
+        modes = " and ".join(dict.fromkeys(pad.modes))
+        lines.append([Span(f"  axis {pad.axis}: {widths}, {computed or modes}")])
     pads = {pad.axis: pad for pad in spec.active}
     # An unpadded axis completes the grid, if there is one to spare.
     for axis in reversed(range(len(shape))):
@@ -42,7 +43,7 @@ def draw(request: Request, computed: str | None = None) -> list[Line]:
     for group in [*([pad] for pad in ordered[:-2]), ordered[-2:]]:
         axes = " and ".join(f"axis {pad.axis}" for pad in group)
         key = f" ({mark} is {'computed' if computed else 'the fill'})"
-        filled = any(pad.mode == "constant" and not pad.idle for pad in group)
+        filled = any(pad.has_fill and not pad.idle for pad in group)
         lines += [[], [Span(f"Each element's source on {axes}{key if filled else ''}:")]]
         lines += _grid([_places(pad, shape[pad.axis]) for pad in group], mark)
     return [*lines, []]

@@ -45,11 +45,12 @@ def spell_anypad(request: Request) -> str:
 
 def _anypad_call(request: Request, operand: str) -> str:
     pads = request.spec.active
-    modes = {pad.axis: pad.mode for pad in pads}
+    modes = {pad.axis: pad.modes if pad.mode_after else pad.mode for pad in pads}
+    has_one_mode = len({mode for pad in pads for mode in pad.modes}) <= 1
     try:
         value = request.only_fill(colour_axis=-1)
     except Unsayable:
-        filled = [pad for pad in pads if pad.mode == "constant"]
+        filled = [pad for pad in pads if pad.has_fill]
         value = {pad.axis: tuple(map(request.fill, pad.fills)) for pad in filled}
         colours = {literal(fill): fill for sides in value.values() for fill in sides}
         if len(colours) == 1:
@@ -58,7 +59,7 @@ def _anypad_call(request: Request, operand: str) -> str:
         "anypad.pad",
         operand,
         literal({pad.axis: (pad.before, pad.after) for pad in pads}),
-        mode=modes if len(set(modes.values())) > 1 else request.mode,
+        mode=request.mode if has_one_mode else modes,
         value=value,
         interior={pad.axis: pad.interior for pad in pads if pad.interior} or 0,
     )

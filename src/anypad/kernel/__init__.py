@@ -1,4 +1,4 @@
-"""The native kernel's Python face: arrays of plain bytes, a spec and an output buffer."""
+"""Call the C++ kernel, which pads arrays of plain bytes into an output buffer."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
@@ -24,12 +24,13 @@ __all__ = [
     "try_pad_tensor",
     "try_spec_tensor",
     "try_stack",
+    "try_stack_tensors",
     "use_shortcut",
     "use_torch",
     "view",
 ]
 
-Pads: TypeAlias = tuple[tuple[int, int, int, int, int, tuple[int, int], bool], ...]
+Pads: TypeAlias = tuple[tuple[int, int, int, int, int, int, tuple[int, int], bool], ...]
 """A spec as the native kernel reads it."""
 
 try:
@@ -47,9 +48,10 @@ if TYPE_CHECKING or is_native:
     use_torch, use_shortcut = _native.use_torch, _native.use_shortcut
     try_pad, try_stack, try_pad_tensor = _native.try_pad, _native.try_stack, _native.try_pad_tensor
     try_spec_tensor, try_gradient_tensor = _native.try_spec_tensor, _native.try_gradient_tensor
+    try_stack_tensors = _native.try_stack_tensors
 else:
     empty_like, view = fallback.empty_like, fallback.view
-    use_torch = use_shortcut = try_pad = try_stack = fallback.decline
+    use_torch = use_shortcut = try_pad = try_stack = try_stack_tensors = fallback.decline
     try_pad_tensor = try_spec_tensor = try_gradient_tensor = fallback.decline
 
 _MOST_THREADS = 2**16
@@ -75,12 +77,9 @@ def pad_into(
     """Write the pad of `x` to `out`, which must not overlap it. Only item sizes need agree.
 
     Each fill has one element, or the data's rank and length 1 on every padded axis. `on_torch`
-    chooses torch's threads over anypad's own.
+    chooses torch's threads over anypad's own. It needs the native kernel.
     """
-    if is_native:
-        _native.pad_into(x, pads_of(spec), tuple(fills), out, on_torch)
-    else:
-        fallback.pad_into(x, spec, fills, out)
+    _native.pad_into(x, pads_of(spec), tuple(fills), out, on_torch)
 
 
 def pad_gradient(
@@ -128,6 +127,7 @@ def pads_of(spec: PadSpec) -> Pads:
             pad.before,
             pad.after,
             MODES.index(pad.mode),
+            MODES.index(pad.mode_after or pad.mode),
             min(pad.interior, LARGEST_SIZE),  # a larger one is valid where there is no gap to fill
             pad.fills,
             pad.crop_first,

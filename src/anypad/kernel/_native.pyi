@@ -2,8 +2,8 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-# axis, before, after, the mode's index in MODES, interior, fills, crop_first
-_Pads: TypeAlias = tuple[tuple[int, int, int, int, int, tuple[int, int], bool], ...]
+# axis, before, after, the indices in MODES of the two modes, interior, fills, crop_first
+_Pads: TypeAlias = tuple[tuple[int, int, int, int, int, int, tuple[int, int], bool], ...]
 
 def try_pad(
     x: Any, widths: Any, mode: Any, value: Any, axes: Any, interior: Any, out: Any, /
@@ -17,12 +17,20 @@ def use_torch(torch: Any, exchange: Any, allocate: Any, parallel_for: int, count
     """
 
 def use_shortcut(
-    signs: tuple[Any, ...], levels: dict[str, Any], level: str, is_watched: Any, record: Any, /
+    plain_types: tuple[type, ...],
+    signs: tuple[Any, ...],
+    levels: dict[str, Any],
+    level: str,
+    is_watched: Any,
+    record: Any,
+    off_cpu: Any,
+    /,
 ) -> None:
-    """What the three functions below ask of Python.
+    """Give the functions on tensors below what they need of Python.
 
     They call `is_watched()` only if a function in `signs` is true, or `levels[level]` is 0 or more.
     Where `x` needs a gradient, its pad is `record(x, y, widths, mode, axes, interior, as_torch)`.
+    `try_pad_tensor` hands its arguments to `off_cpu` if it cannot read the tensor's memory.
     """
 
 def try_pad_tensor(
@@ -39,10 +47,14 @@ def try_spec_tensor(x: Any, pads: _Pads, value: Any, /) -> Any:
 def try_gradient_tensor(grad: Any, pads: _Pads, shape: tuple[int, ...], /) -> Any:
     """The gradient of that pad for data of this shape, or None if the type is no real float."""
 
-def try_stack(
-    arrays: tuple[Any, ...], halves: int, value: Any, out: NDArray[Any], on_torch: bool, /
-) -> bool:
+def try_stack(arrays: tuple[Any, ...], halves: int, value: Any, out: NDArray[Any], /) -> bool:
     """Pad each array into its row of `out`, with `halves` of what it lacks before it."""
+
+def try_stack_tensors(tensors: tuple[Any, ...], halves: int, value: Any, grow: Any, /) -> Any:
+    """The same into a new tensor, or None unless all are usual CPU tensors of one type and rank.
+
+    Each is padded to the longest on each axis, or to `grow(those lengths)` if that is not None.
+    """
 
 def pad_into(
     x: NDArray[Any], pads: _Pads, fills: tuple[Any, ...], out: NDArray[Any], on_torch: bool, /

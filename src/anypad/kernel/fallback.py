@@ -1,27 +1,14 @@
-"""What stands in for `_native` where it could not be compiled: the same values, from NumPy."""
+"""Allocate and view arrays in Python, where the C++ kernel could not be compiled."""
 
-from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from anypad.core.spec import PadSpec
-
 
 def decline(*arguments: Any) -> Any:
-    """For each shortcut of the native kernel. Its caller then takes the general path."""
-
-
-def pad_into(
-    x: NDArray[Any], spec: PadSpec, fills: Sequence[NDArray[Any]], out: NDArray[Any]
-) -> None:
-    # Not at the top: the array backends import the kernel, and most installs never come here.
-    from anypad.arrays import array_api
-
-    if out.nbytes:
-        _bits(out)[...] = array_api.pad(_bits(x), spec, [_bits(fill) for fill in fills])
+    """Stand in for a shortcut of the native kernel. The caller then takes the general path."""
 
 
 def empty_like(x: NDArray[Any], shape: tuple[int, ...], /) -> NDArray[Any]:
@@ -39,7 +26,9 @@ def empty_like(x: NDArray[Any], shape: tuple[int, ...], /) -> NDArray[Any]:
 def view(tensor: Any, /) -> NDArray[Any]:
     """The memory of a CPU tensor, as raw items. It keeps the tensor alive."""
     address, dtype = tensor.data_ptr(), np.dtype(f"V{tensor.itemsize}")
-    if not tensor.is_cpu or tensor.is_quantized or (tensor.numel() and not address):
+    # The view of a tensor that has no memory has its offset as its address.
+    lacks_memory = tensor.numel() and address in (0, tensor.storage_offset() * dtype.itemsize)
+    if not tensor.is_cpu or tensor.is_quantized or lacks_memory:
         raise BufferError("the tensor has no plain memory on the CPU")
     if not tensor.numel():
         return np.empty(tensor.shape, dtype)
@@ -51,9 +40,3 @@ def view(tensor: Any, /) -> NDArray[Any]:
         "strides": tuple(step * dtype.itemsize for step in tensor.stride()),
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor))
-
-
-def _bits(array: NDArray[Any]) -> NDArray[Any]:
-    """NumPy skips the gaps in a record, and copies integers faster than raw items."""
-    size = array.itemsize
-    return np.asarray(array).view(f"u{size}" if size in (1, 2, 4, 8) else f"V{size}")

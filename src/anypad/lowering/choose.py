@@ -45,7 +45,7 @@ def choose(site: Site, target: Target) -> Strategy:
     pads = site.spec.active
     if any(is_zero(length) for length in site.spec.output_shape(site.shape, site.sizes)):
         # There is nothing to copy, and runtimes stumble over copying modes on empty tensors.
-        pads = tuple(replace(pad, mode="constant") for pad in pads)
+        pads = tuple(replace(pad, mode="constant", mode_after=None) for pad in pads)
     if not pads:
         return Strategy(())
     if _runs(site, target, pads):
@@ -54,6 +54,9 @@ def choose(site: Site, target: Target) -> Strategy:
     # Crops commute with the pads of other axes, so they can all go first or last.
     first, middle, last = [], [], []
     for pad in pads:
+        if pad.mode_after:  # whether it crops is not known, or else it does not
+            middle.append(pad)
+            continue
         crop, grow = _split(pad, site)
         if crop.idle or _runs(site, target, (pad,)) or not _can_slice(crop, target):
             middle.append(pad)
@@ -104,19 +107,26 @@ def one_bounce(pad: AxisPad, length: Size) -> Size | None:
 def _rung(pad: AxisPad, site: Site, target: Target) -> Rung:
     if _runs(site, target, (pad,)):
         return Rung.NATIVE
-    widths, proves = (pad.before, pad.after), site.sizes.proves
-    if not all(proves(0, width) for width in widths):
+    widths = pad.before, pad.after
+    if not all(site.sizes.proves(0, width) for width in widths):
         return Rung.GATHER
-    if pad.mode == "constant":
+    if pad.modes == ("constant", "constant"):
         return Rung.SLICES
     if not target.concat:
         return Rung.GATHER
-    limit = one_bounce(pad, site.shape[pad.axis])
-    fits = limit is None or all(proves(width, limit) for width in widths)
-    sliced = fits and target.sliced_borders and _can_slice(pad, target)
+    if not (target.sliced_borders and _can_slice(pad, target)):
+        return Rung.BORDERS
+    if all(_is_one_slice(pad.side(side), widths[side], site, target) for side in (0, 1)):
+        return Rung.SLICES
+    return Rung.BORDERS
+
+
+def _is_one_slice(pad: AxisPad, width: Size, site: Site, target: Target) -> bool:
+    """Whether a border of this width needs no gather."""
     if pad.mode == "edge":
-        sliced = sliced and all(_can_repeat(width, site, target) for width in widths)
-    return Rung.SLICES if sliced else Rung.BORDERS
+        return _can_repeat(width, site, target)
+    limit = one_bounce(pad, site.shape[pad.axis])
+    return limit is None or site.sizes.proves(width, limit)
 
 
 def _split(pad: AxisPad, site: Site) -> tuple[AxisPad, AxisPad]:
@@ -150,6 +160,8 @@ def _can_repeat(width: Size, site: Site, target: Target) -> bool:
 
 
 def _runs(site: Site, target: Target, pads: tuple[AxisPad, ...]) -> bool:
+    if any(pad.mode_after for pad in pads):  # no target's own pad has a mode for each side
+        return False
     return target.native(replace(site, spec=PadSpec(pads))).runs
 
 

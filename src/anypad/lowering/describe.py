@@ -12,7 +12,7 @@ def describe(site: Site) -> str:
     pads = site.spec.active
     if not pads:
         return "no padding"
-    modes = " and ".join(dict.fromkeys(pad.mode for pad in pads))
+    modes = " and ".join(dict.fromkeys(mode for pad in pads for mode in pad.modes))
     if "constant" in modes and site.fills:
         fills = ("(run-time fill)" if fill is None else str(fill) for fill in site.fills)
         modes += " " + ", ".join(fills)
@@ -26,4 +26,5 @@ def widths_in_words(spec: PadSpec) -> str:
 
 
 def _width(width: Size) -> str:
-    return text if len(text := str(width)) <= _LONGEST_WIDTH else "a long expression"
+    text = str(width)
+    return text if len(text) <= _LONGEST_WIDTH else "a long expression"

@@ -53,7 +53,8 @@ class _Axis(Generic[T]):
         return self.builder.concat([*before, self.x, *after], pad.axis)
 
     def _sliced_border(self, side: int, width: Size) -> T:
-        match self.pad.mode:
+        mode = self.pad.modes[side]
+        match mode:
             case "constant":
                 return self._fill(side, width)
             case "edge":
@@ -64,20 +65,23 @@ class _Axis(Generic[T]):
             case "wrap":
                 return self._end(1 - side, 0, width)
             case "reflect" | "symmetric":
-                part = self._end(side, int(self.pad.mode == "reflect"), width)
+                skip = 1 if mode == "reflect" else 0
+                part = self._end(side, skip, width)
                 if is_known(width) and width == 1:
                     return part
                 return self.builder.flip(part, self.pad.axis)
             case _:
-                assert_never(self.pad.mode)
+                assert_never(mode)
 
     def _gathered_border(self, side: int, width: Size) -> T:
+        if self.pad.modes[side] == "constant":
+            return self._fill(side, width)
         index = border_indices(self.builder, self.sizes, self.pad, self.length, side)
         return self.builder.gather(self.x, self.pad.axis, index)
 
     def _gather_all(self) -> T:
         pool = self.x
-        if self.pad.mode == "constant":
+        if self.pad.has_fill:
             pool = self.builder.concat([self._fill(0, 1), pool, self._fill(1, 1)], self.pad.axis)
         index = axis_indices(self.builder, self.sizes, self.pad, self.length)
         return self.builder.gather(pool, self.pad.axis, index)

@@ -50,16 +50,19 @@ def _range(builder: Builder[T], start: Size, count: Size) -> _Vector[T]:
 
 
 def axis_indices(builder: Builder[T], sizes: Arithmetic, pad: AxisPad, length: Size) -> T:
-    """The source of each output element. Constant mode indexes the data with a fill at each end."""
+    """The source of each output element. A pad with a fill indexes the data between two fills."""
     count = pad.output_length(length, sizes)
-    if pad.mode == "constant":
+    if pad.modes == ("constant", "constant"):
         return _extend(_range(builder, 1 - pad.before, count), sizes, "edge", length + 2).built()
     start, stop = pad.window(length, sizes)
     # Some runtimes do not check a gather, so even a window that is cropped away stays in bounds.
     if not is_zero(start):
         start = sizes.minimum(start, sizes.maximum(length - 1, 0))
     offset = _range(builder, -pad.before - start, count)
-    return _extend(offset, sizes, pad.mode, stop - start).apply("add", start).built()
+    if pad.mode_after is None:
+        return _extend(offset, sizes, pad.mode, stop - start).apply("add", start).built()
+    first = start + 1 if pad.has_fill else start
+    return _extend_each_side(offset, sizes, pad.modes, stop - start).apply("add", first).built()
 
 
 def border_indices(
@@ -70,9 +73,11 @@ def border_indices(
     # A border sees only this much of one end. OpenVINO takes remainders in float32, so they
     # must not grow with the axis.
     reach = sizes.minimum(length, width + 1)
-    start = length - reach if bool(side) != (pad.mode == "wrap") else 0
+    mode = pad.modes[side]
+    end_read = 1 - side if mode == "wrap" else side
+    start = length - reach if end_read else 0
     offset = _range(builder, reach if side else -width, width)
-    return _extend(offset, sizes, pad.mode, reach).apply("add", start).built()
+    return _extend(offset, sizes, mode, reach).apply("add", start).built()
 
 
 def _extend(offset: _Vector[T], sizes: Arithmetic, mode: Mode, size: Size) -> _Vector[T]:
@@ -90,6 +95,25 @@ def _extend(offset: _Vector[T], sizes: Arithmetic, mode: Mode, size: Size) -> _V
             return _fold(offset.apply("mod", 2 * size), 2 * size - 1)
         case _:
             assert_never(mode)
+
+
+def _extend_each_side(
+    offset: _Vector[T], sizes: Arithmetic, modes: tuple[Mode, Mode], size: Size
+) -> _Vector[T]:
+    """`_extend` with two modes. The fill before the window is at -1, and the one after at `size`.
+
+    Every mode leaves the offset 0 where it is, so the two sides can be added.
+    """
+    before, after = offset.apply("min", 0), offset.apply("max", 0)
+    if modes[0] == "constant":
+        before = before.apply("max", -1)
+    else:
+        before = _extend(before, sizes, modes[0], size)
+    if modes[1] == "constant":
+        after = after.apply("min", sizes.maximum(size, 0))
+    else:
+        after = _extend(after, sizes, modes[1], size)
+    return before.apply("add", after)
 
 
 def spread_indices(builder: Builder[T], sizes: Arithmetic, pad: AxisPad, length: Size) -> T:

@@ -13,7 +13,7 @@ from anypad.core.spec import PadSpec
 
 
 def pad_into(x: torch.Tensor, spec: PadSpec, fills: Sequence[Fill], out: torch.Tensor) -> None:
-    kernel.pad_into(typed_view(x), spec, _arrays(fills), typed_view(out), on_torch=True)
+    ndarray.pad_into(typed_view(x), spec, _arrays(fills), typed_view(out), on_torch=True)
 
 
 def pad_gradient(grad: torch.Tensor, spec: PadSpec, out: torch.Tensor) -> None:
@@ -28,7 +28,7 @@ def write(x: torch.Tensor, spec: PadSpec, fills: Sequence[Fill], out: torch.Tens
     """Pad into a user's tensor, which may overlap the data, a fill or itself."""
     data, room = typed_view(resolved(x)), typed_view(out)
     ndarray.check_out(room, data, room.shape)
-    kernel.pad_into(data, spec, [fill.copy() for fill in _arrays(fills)], room, on_torch=True)
+    ndarray.pad_into(data, spec, [fill.copy() for fill in _arrays(fills)], room, on_torch=True)
     torch.autograd.graph.increment_version(out)
     return out
 

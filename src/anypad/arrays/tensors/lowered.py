@@ -74,7 +74,7 @@ def _choose_without_guards(site: Site, target: Target) -> Strategy:
     first = tuple(
         pad
         for pad in site.spec.active
-        if pad.mode != "constant"
+        if not pad.has_fill
         and not is_known(site.shape[pad.axis])
         and not (sizes.proves(0, pad.before) and sizes.proves(0, pad.after))
     )

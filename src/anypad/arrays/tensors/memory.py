@@ -14,8 +14,6 @@ from anypad.arrays.tensors.lent import view
 from anypad.core.errors import missing_extra
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-# What `view` raises for a tensor that is sparse, nested or batched, or on another device.
-NO_MEMORY = (RuntimeError, BufferError)
 BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 # `is_watched` is false unless one of these is true, or forward mode is on. The kernel asks them.
 SIGNS_OF_WATCHING = hooks.is_tracing, hooks.dispatch_modes, hooks.transforming, hooks.function_modes

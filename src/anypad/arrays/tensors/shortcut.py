@@ -12,10 +12,19 @@ from anypad.arrays.tensors.memory import PLAIN_TYPES, SIGNS_OF_WATCHING, is_watc
 from anypad.arrays.tensors.native import with_gradient
 from anypad.core.arguments import parse_pad
 from anypad.core.spec import PadSpec
+from anypad.kernel import fallback
 
 
 def register() -> None:
-    kernel.use_shortcut(SIGNS_OF_WATCHING, forward_mode, FORWARD_LEVEL, is_watched, _record)
+    kernel.use_shortcut(
+        PLAIN_TYPES,
+        SIGNS_OF_WATCHING,
+        forward_mode,
+        FORWARD_LEVEL,
+        is_watched,
+        _record,
+        fallback.decline,
+    )
     SHORTCUTS.update(dict.fromkeys(PLAIN_TYPES, kernel.try_pad_tensor))
 
 

@@ -38,17 +38,16 @@ PyObject* try_pad(PyObject*, PyObject* const* args, Py_ssize_t count) {
 PyObject* try_stack(PyObject*, PyObject* args) {
   PyObject *arrays, *value;
   PyArrayObject* out;
-  int halves, on_torch;
-  if (!PyArg_ParseTuple(args, "O!iOO!p", &PyTuple_Type, &arrays, &halves, &value, &PyArray_Type,
-                        &out, &on_torch) ||
+  int halves;
+  if (!PyArg_ParseTuple(args, "O!iOO!", &PyTuple_Type, &arrays, &halves, &value, &PyArray_Type,
+                        &out) ||
       PyArray_FailUnlessWriteable(out, "out") < 0) {
     return nullptr;
   }
   Byte element[kLargestScalar] = {};
   if (!is_batch_of(out, arrays) || !read_fill(value, PyArray_DESCR(out), element)) Py_RETURN_FALSE;
-  without_gil(PyArray_NBYTES(out), [&] {
-    stack(arrays, halves, {element, nullptr}, out, on_torch ? torch.threads : nullptr);
-  });
+  const auto item = [&](Size index) { return layout_of(as_array(PyTuple_GET_ITEM(arrays, index))); };
+  stack(item, halves, element, layout_of(out), nullptr);
   Py_RETURN_TRUE;
 }
 
@@ -94,8 +93,8 @@ PyObject* pad_into(PyObject*, PyObject* args) {
   // An axis that only crops has no use for a fill, and may come without one.
   for (int i = 0; i < request.rank; ++i) {
     const AxisPad& pad = request.axes[i];
-    if (pad.mode != Mode::constant || (pad.before <= 0 && pad.after <= 0 && !pad.interior))
-      continue;
+    const bool copies = pad.mode != Mode::constant && pad.mode_after != Mode::constant;
+    if (copies || (pad.before <= 0 && pad.after <= 0 && !pad.interior)) continue;
     for (const int slot : pad.fills) fit &= slot >= 0 && slot < count;
   }
   if (!require(fit, "a fill of the right size and shape in each slot")) return nullptr;
@@ -173,6 +172,7 @@ PyMethodDef methods[] = {
     {"try_spec_tensor", fast(try_spec_tensor), METH_FASTCALL, nullptr},
     {"try_gradient_tensor", fast(try_gradient_tensor), METH_FASTCALL, nullptr},
     {"try_stack", try_stack, METH_VARARGS, nullptr},
+    {"try_stack_tensors", try_stack_tensors, METH_VARARGS, nullptr},
     {"use_torch", use_torch, METH_VARARGS, nullptr},
     {"use_shortcut", use_shortcut, METH_VARARGS, nullptr},
     {"view", view, METH_O, nullptr},

@@ -17,7 +17,7 @@ inline void start_request(Request& request, const Layout& data, Mode mode) {
   request.item = data.item;
   request.rank = data.rank;
   for (int i = 0; i < request.rank; ++i) {
-    request.axes[i] = {data.shape[i], 0, 0, 0, data.strides[i], 0, mode, true, {}};
+    request.axes[i] = {data.shape[i], 0, 0, 0, data.strides[i], 0, mode, mode, true, {}};
   }
 }
 
@@ -64,10 +64,10 @@ inline void pad_with(Request& request, const Byte* element, const Layout& padded
 inline bool read_pads(Request& request, const Layout& data, PyObject* pads) {
   start_request(request, data, Mode::constant);
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(pads); ++i) {
-    int axis, mode, crop_first, first, second;
+    int axis, mode, mode_after, crop_first, first, second;
     long long before, after, interior;
-    if (!PyArg_ParseTuple(PyTuple_GET_ITEM(pads, i), "iLLiL(ii)p", &axis, &before, &after, &mode,
-                          &interior, &first, &second, &crop_first) ||
+    if (!PyArg_ParseTuple(PyTuple_GET_ITEM(pads, i), "iLLiiL(ii)p", &axis, &before, &after, &mode,
+                          &mode_after, &interior, &first, &second, &crop_first) ||
         !require(axis >= 0 && axis < request.rank, "axes that the array has")) {
       return false;
     }
@@ -79,6 +79,7 @@ inline bool read_pads(Request& request, const Layout& data, PyObject* pads) {
            pad.data_stride,
            0,
            static_cast<Mode>(mode),
+           static_cast<Mode>(mode_after),
            crop_first != 0,
            {first, second}};
     if (!require(is_valid(pad), "a pad that has a result")) return false;

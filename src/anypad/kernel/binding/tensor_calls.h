@@ -46,14 +46,15 @@ inline PyObject* padded_tensor(Request& request, const Tensor& x, Order order, c
 
 // What the usual call asks of Python. See `use_shortcut` in _native.pyi.
 inline struct {
-  PyObject *signs, *levels, *is_watched, *with_gradient;
+  PyObject *plain_types, *signs, *levels, *is_watched, *with_gradient, *off_cpu;
   PyObject *level, *is_neg, *is_cpu, *is_quantized, *requires_grad;  // names
 } python;
 
 inline PyObject* use_shortcut(PyObject*, PyObject* args) {
   if (python.requires_grad) Py_RETURN_NONE;
-  if (!PyArg_ParseTuple(args, "O!O!UOO", &PyTuple_Type, &python.signs, &PyDict_Type, &python.levels,
-                        &python.level, &python.is_watched, &python.with_gradient) ||
+  if (!PyArg_ParseTuple(args, "O!O!O!UOOO", &PyTuple_Type, &python.plain_types, &PyTuple_Type,
+                        &python.signs, &PyDict_Type, &python.levels, &python.level,
+                        &python.is_watched, &python.with_gradient, &python.off_cpu) ||
       !(python.is_neg = PyUnicode_InternFromString("is_neg")) ||
       !(python.is_cpu = PyUnicode_InternFromString("is_cpu")) ||
       !(python.is_quantized = PyUnicode_InternFromString("is_quantized")) ||
@@ -70,20 +71,26 @@ inline int truth(PyObject* answer) {
   return !answer ? -1 : answer == Py_False ? 0 : PyObject_IsTrue(answer);
 }
 
-// Whether the tensor is more than its memory, or a kernel's work on it would be missed.
-inline int is_out_of_reach(PyObject* x) {
+inline bool is_plain_tensor(PyObject* object) {
+  if (!require(python.requires_grad, "use_shortcut first")) return false;
+  PyObject** const types = PySequence_Fast_ITEMS(python.plain_types);
+  return std::count(types, types + PyTuple_GET_SIZE(python.plain_types),
+                    reinterpret_cast<PyObject*>(Py_TYPE(object)));
+}
+
+// Whether something records torch's operators, and would miss a kernel's work. -1 is an error.
+inline int is_watched() {
   const Owned level(PyObject_GetItem(python.levels, python.level));
   int sign = level ? PyLong_AsLong(level.get()) >= 0 : -1;
   for (Py_ssize_t i = 0; !sign && i < PyTuple_GET_SIZE(python.signs); ++i) {
     sign = truth(PyObject_CallNoArgs(PyTuple_GET_ITEM(python.signs, i)));
   }
-  if (sign > 0) sign = truth(PyObject_CallNoArgs(python.is_watched));
-  return sign ? sign : truth(PyObject_CallMethodNoArgs(x, python.is_neg));
+  return sign > 0 ? truth(PyObject_CallNoArgs(python.is_watched)) : sign;
 }
 
-// Returns false with no exception set if the tensor is one for torch's operators.
-inline bool read_usual(PyObject* object, Tensor& x) {
-  if (!require(python.requires_grad, "use_shortcut first") || is_out_of_reach(object)) return false;
+// Returns false with no exception set unless the tensor is just its memory, of a usual type.
+inline bool read_memory(PyObject* object, Tensor& x) {
+  if (truth(PyObject_CallMethodNoArgs(object, python.is_neg))) return false;
   // torch takes milliseconds to refuse a tensor. Most programs have none such, and need not ask.
   static std::atomic<bool> wary{false};
   if (wary && (truth(PyObject_GetAttr(object, python.is_cpu)) != 1 ||
@@ -96,14 +103,20 @@ inline bool read_usual(PyObject* object, Tensor& x) {
   return false;
 }
 
+inline bool read_usual(PyObject* object, Tensor& x) {
+  return require(python.requires_grad, "use_shortcut first") && !is_watched() &&
+         read_memory(object, x);
+}
+
 inline PyObject* try_pad_tensor(PyObject*, PyObject* const* args, Py_ssize_t count) {
   Tensor x;
   Mode mode;
   Byte fill[kLargestScalar] = {};
-  if (!require(count == 7, "7 arguments") || !read_mode(args[2], mode) || !read_usual(args[0], x) ||
-      (mode == Mode::constant && !x.read_fill(args[3], fill))) {
-    return declined();
+  if (!require(count == 7, "7 arguments") || !read_mode(args[2], mode)) return declined();
+  if (!read_usual(args[0], x)) {
+    return PyErr_Occurred() ? nullptr : PyObject_Vectorcall(python.off_cpu, args, count, nullptr);
   }
+  if (mode == Mode::constant && !x.read_fill(args[3], fill)) return declined();
   Request request;
   const bool as_torch = args[6] == Py_True;
   const std::optional order = as_torch ? order_as_torch(x, mode) : order_of(x);

@@ -48,6 +48,7 @@ inline struct {
   const DLPackExchange* exchange;
   PyObject* allocate;  // (shape, strides, dtype) -> tensor
   PyObject* dtypes[kTypeCount];
+  PyObject* storage_offset;  // the method's name
   HostThreads functions;
   const HostThreads* threads;  // null if torch gave none
 } torch;
@@ -66,6 +67,7 @@ inline PyObject* use_torch(PyObject*, PyObject* args) {
   for (int i = 0; i < kTypeCount; ++i) {
     if (!(torch.dtypes[i] = PyObject_GetAttrString(module, kTypes[i].name))) return nullptr;
   }
+  if (!(torch.storage_offset = PyUnicode_InternFromString("storage_offset"))) return nullptr;
   torch.allocate = Py_NewRef(allocate);
   torch.functions = {reinterpret_cast<decltype(HostThreads::parallel_for)>(parallel_for),
                      reinterpret_cast<decltype(HostThreads::count)>(count)};
@@ -95,6 +97,69 @@ class Tensor : public Layout {
 
   // Returns false with an exception set: torch's RuntimeError, or a BufferError.
   bool describe(PyObject* object) {
+    if (!read_layout(object)) return false;
+    if (std::count(shape, shape + rank, 0)) return true;
+    // A tensor may have no memory: torch keeps zeros as a flag, and a storage can be freed. A view
+    // of one has its offset as its address, which is not null.
+    const Owned offset(PyObject_CallMethodNoArgs(object, torch.storage_offset));
+    const Size skipped = offset ? PyLong_AsLongLong(offset.get()) : -1;
+    if (skipped < 0) return false;
+    return reinterpret_cast<std::intptr_t>(data) != skipped * item ||
+           refuse("a tensor that has memory");
+  }
+
+  // Whether the type is one of kTypes. DLPack gives narrower integers the name of a byte.
+  bool is_usual(PyObject* object) const {
+    if (type_ == kTypes + kTypeCount) return false;
+    if (item > 1) return true;
+    const Owned dtype(PyObject_GetAttrString(object, "dtype"));
+    if (!dtype) PyErr_Clear();
+    return dtype.get() == torch.dtypes[type_ - kTypes];
+  }
+
+  // The next four need a usual type.
+  const ElementType& type() const { return *type_; }
+
+  bool read_fill(PyObject* value, Byte* to) const {
+    if (double number; type_->numpy == NPY_VOID) {
+      return read_number(value, number) && put_half_if_exact<BFloat16>(number, to);
+    }
+    const Owned dtype(reinterpret_cast<PyObject*>(PyArray_DescrFromType(type_->numpy)));
+    return anypad::read_fill(value, reinterpret_cast<PyArray_Descr*>(dtype.get()), to);
+  }
+
+  // From torch's own allocator, so that it can be resized and shared as any other tensor.
+  Owned new_like(const npy_intp* lengths, Order order, Tensor& made) const {
+    npy_intp steps[kMaxRank];
+    dense_strides(*this, order, lengths, 1, steps);
+    return new_of_type(rank, lengths, steps, made);
+  }
+
+  Owned new_of_type(int axes, const npy_intp* lengths, const npy_intp* steps, Tensor& made) const {
+    const Owned sizes(tuple_of(lengths, axes)), spacing(tuple_of(steps, axes));
+    if (!sizes || !spacing) return nullptr;
+    PyObject* const call[] = {sizes.get(), spacing.get(), torch.dtypes[type_ - kTypes]};
+    Owned tensor(PyObject_Vectorcall(torch.allocate, call, 3, nullptr));
+    if (!tensor || !made.read_layout(tensor.get())) return nullptr;
+    ask_for_huge_pages(made);
+    return tensor;
+  }
+
+  // Raw bytes for the types that are not in kTypes, or not in NumPy.
+  PyObject* as_array_of(PyObject* owner) const {
+    const bool raw = type_ == kTypes + kTypeCount || type_->numpy == NPY_VOID;
+    PyArray_Descr* const dtype =
+        raw ? PyArray_DescrNewFromType(NPY_VOID) : PyArray_DescrFromType(type_->numpy);
+    if (!dtype) return nullptr;
+    if (raw) PyDataType_SET_ELSIZE(dtype, item);
+    PyObject* array = PyArray_NewFromDescr(&PyArray_Type, dtype, rank, shape, strides, data,
+                                           NPY_ARRAY_WRITEABLE, nullptr);
+    if (array && PyArray_SetBaseObject(as_array(array), Py_NewRef(owner)) < 0) Py_CLEAR(array);
+    return array;
+  }
+
+ private:
+  bool read_layout(PyObject* object) {
     auto* const tensor_type = reinterpret_cast<PyTypeObject*>(torch.tensor_type);
     if (!tensor_type || !PyObject_TypeCheck(object, tensor_type)) return refuse("a tensor");
     DLTensor given;
@@ -118,61 +183,14 @@ class Tensor : public Layout {
     return true;
   }
 
-  // Whether the type is one of kTypes. DLPack gives narrower integers the name of a byte.
-  bool is_usual(PyObject* object) const {
-    if (type_ == kTypes + kTypeCount) return false;
-    if (item > 1) return true;
-    const Owned dtype(PyObject_GetAttrString(object, "dtype"));
-    if (!dtype) PyErr_Clear();
-    return dtype.get() == torch.dtypes[type_ - kTypes];
-  }
-
-  // The next three need a usual type.
-  const ElementType& type() const { return *type_; }
-
-  bool read_fill(PyObject* value, Byte* to) const {
-    if (double number; type_->numpy == NPY_VOID) {
-      return read_number(value, number) && put_half_if_exact<BFloat16>(number, to);
-    }
-    const Owned dtype(reinterpret_cast<PyObject*>(PyArray_DescrFromType(type_->numpy)));
-    return anypad::read_fill(value, reinterpret_cast<PyArray_Descr*>(dtype.get()), to);
-  }
-
-  // From torch's own allocator, so that it can be resized and shared as any other tensor.
-  Owned new_like(const npy_intp* lengths, Order order, Tensor& made) const {
-    npy_intp steps[kMaxRank];
-    dense_strides(*this, order, lengths, 1, steps);
-    const Owned sizes(tuple_of(lengths)), spacing(tuple_of(steps));
-    if (!sizes || !spacing) return nullptr;
-    PyObject* const call[] = {sizes.get(), spacing.get(), torch.dtypes[type_ - kTypes]};
-    Owned tensor(PyObject_Vectorcall(torch.allocate, call, 3, nullptr));
-    if (!tensor || !made.describe(tensor.get())) return nullptr;
-    ask_for_huge_pages(made);
-    return tensor;
-  }
-
-  // Raw bytes for the types that are not in kTypes, or not in NumPy.
-  PyObject* as_array_of(PyObject* owner) const {
-    const bool raw = type_ == kTypes + kTypeCount || type_->numpy == NPY_VOID;
-    PyArray_Descr* const dtype =
-        raw ? PyArray_DescrNewFromType(NPY_VOID) : PyArray_DescrFromType(type_->numpy);
-    if (!dtype) return nullptr;
-    if (raw) PyDataType_SET_ELSIZE(dtype, item);
-    PyObject* array = PyArray_NewFromDescr(&PyArray_Type, dtype, rank, shape, strides, data,
-                                           NPY_ARRAY_WRITEABLE, nullptr);
-    if (array && PyArray_SetBaseObject(as_array(array), Py_NewRef(owner)) < 0) Py_CLEAR(array);
-    return array;
-  }
-
- private:
   static bool refuse(const char* wanted) {
     PyErr_Format(PyExc_BufferError, "anypad's kernel needs %s", wanted);
     return false;
   }
 
-  PyObject* tuple_of(const npy_intp* numbers) const {
-    PyObject* tuple = PyTuple_New(rank);
-    for (int i = 0; tuple && i < rank; ++i) {
+  static PyObject* tuple_of(const npy_intp* numbers, int count) {
+    PyObject* tuple = PyTuple_New(count);
+    for (int i = 0; tuple && i < count; ++i) {
       PyObject* const number = PyLong_FromSsize_t(numbers[i]);
       if (number) PyTuple_SET_ITEM(tuple, i, number);
       if (!number) Py_CLEAR(tuple);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
 
 #include "kernel.h"
 
@@ -20,13 +21,17 @@ struct Axis {
   Size lead;    // where the first element read stands in the result
   Size step;    // from one element to the next in the result: 1 + interior
   Size data_stride, padded_stride;
-  Mode mode;
+  Mode mode, mode_after;
 
   bool idle() const { return lead == 0 && length == count; }
 
   // The distance at which the result repeats, or 0 if it does not.
-  Size period() const {
-    switch (mode) {
+  Size period() const { return mode == mode_after ? period_of(mode) : 0; }
+
+  bool fills_one_side() const { return (mode == Mode::constant) != (mode_after == Mode::constant); }
+
+  Size period_of(Mode border) const {
+    switch (border) {
       case Mode::constant:
       case Mode::edge:
         return 0;
@@ -42,7 +47,20 @@ struct Axis {
 };
 
 inline Axis idle_axis(Size length, Size data_stride, Size padded_stride) {
-  return {length, length, 0, 1, data_stride, padded_stride, Mode::constant};
+  return {length, length, 0, 1, data_stride, padded_stride, Mode::constant, Mode::constant};
+}
+
+// Of an axis that has a fill on one side only, leaves the data and the other side.
+// Returns how many elements that takes from the result's start.
+inline Size drop_filled_side(Axis& axis) {
+  if (axis.mode_after == Mode::constant) {
+    axis.count = axis.lead + axis.length;
+    axis.mode_after = axis.mode;
+    return 0;
+  }
+  axis.count -= axis.lead;
+  axis.mode = axis.mode_after;
+  return std::exchange(axis.lead, 0);
 }
 
 // The axis without its crop. `skipped` is how many elements that takes from the data's start.
@@ -62,8 +80,12 @@ inline Axis cropped(const AxisPad& pad, Size& skipped) {
   }
   if (axis.length == 0) axis.lead = 0;
   if (axis.length <= 1) axis.step = 1;
-  if (pad.mode != Mode::constant && !axis.idle()) {
-    axis.mode = axis.length == 1 ? Mode::edge : pad.mode;
+  if (!axis.idle()) {
+    const auto simplest = [&](Mode mode) {
+      return mode != Mode::constant && axis.length == 1 ? Mode::edge : mode;
+    };
+    axis.mode = simplest(pad.mode);
+    axis.mode_after = simplest(pad.mode_after);
     // A result far from its data is as one nearby, whose offsets cannot overflow.
     if ((axis.lead < -axis.length || axis.lead > axis.count) && axis.period() > 0)
       axis.lead %= axis.period();
@@ -92,7 +114,9 @@ inline Run run_at(const Axis& axis, Size index, Size end) {
     return Run{source, direction, std::min(count, left)};
   };
   if (at >= 0 && at < length && axis.step == 1) return run(at, 1, length - at);
-  switch (axis.mode) {
+  // In every mode, a run of the border before the data ends where the data starts.
+  const Mode mode = at < 0 ? axis.mode : axis.mode_after;
+  switch (mode) {
     case Mode::constant:
       if (at < 0) return run(kFill, 0, -at);
       if (at > (length - 1) * axis.step) return run(kFill, 0, left);
@@ -103,9 +127,9 @@ inline Run run_at(const Axis& axis, Size index, Size end) {
     case Mode::reflect:
     case Mode::symmetric:
     case Mode::wrap: {
-      const Size period = axis.period(), phase = modulo(at, period);
+      const Size period = axis.period_of(mode), phase = modulo(at, period);
       if (phase < length) return run(phase, 1, length - phase);
-      return run(period - phase - (axis.mode == Mode::symmetric), -1, period - phase);
+      return run(period - phase - (mode == Mode::symmetric), -1, period - phase);
     }
   }
   __builtin_unreachable();

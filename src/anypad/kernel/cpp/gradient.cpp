@@ -50,6 +50,7 @@ void pad_gradient(const Request& request, Real real) {
     zero_margin(plan, i, skipped + axis.length, request.axes[i].length);
     if (axis.length == 0) return;
     plan.data += skipped * axis.data_stride;
+    if (axis.fills_one_side()) plan.padded += drop_filled_side(axis) * axis.padded_stride;
     if (axis.mode == Mode::constant) {
       plan.padded += axis.lead * axis.padded_stride;
       axis = idle_axis(axis.length, axis.data_stride, axis.step * axis.padded_stride);

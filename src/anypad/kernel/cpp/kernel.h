@@ -18,7 +18,7 @@ enum class Mode : Size { constant, edge, reflect, symmetric, wrap };  // in the 
 struct AxisPad {
   Size length, before, after, interior;
   Size data_stride, padded_stride;
-  Mode mode;
+  Mode mode, mode_after;  // they differ only if both widths are positive
   bool crop_first;
   int fills[2];
 

@@ -39,8 +39,16 @@ void fill_box(const Plan& rest, int index, Size begin, Size end, Size repeats, c
 [[gnu::noinline]] void execute_in_boxes(Plan& rest, const Request& request, const Fill* fills) {
   for (int i = rest.rank - 1; i >= 0; --i) {
     Axis& axis = rest.axes[i];
-    if (axis.mode != Mode::constant || axis.idle()) continue;
     const AxisPad& pad = request.axes[i];
+    if (axis.fills_one_side()) {
+      if (axis.mode == Mode::constant) {
+        fill_box(rest, i, 0, axis.lead, 1, fills[pad.fills[0]]);
+      } else {
+        fill_box(rest, i, axis.lead + axis.length, axis.count, 1, fills[pad.fills[1]]);
+      }
+      rest.padded += drop_filled_side(axis) * axis.padded_stride;
+    }
+    if (axis.mode != Mode::constant || axis.idle()) continue;
     const Fill &before = fills[pad.fills[0]], &after = fills[pad.fills[1]];
     const Size data_end = axis.length ? axis.lead + (axis.length - 1) * axis.step + 1 : 0;
     const Size after_start = std::clamp<Size>(axis.count - pad.after, 0, axis.count);
@@ -64,6 +72,9 @@ bool is_valid(const AxisPad& pad) {
   if (!fits(gaps) || !fits(pad.length) || !fits(pad.before) || !fits(pad.after)) return false;
   const Size count = pad.padded_length();
   if (pad.interior < 0 || count < 0 || !fits(count) || !fits(pad.spread())) return false;
+  if (pad.mode != pad.mode_after) {
+    return pad.before > 0 && pad.after > 0 && pad.length > 0 && pad.interior == 0;
+  }
   if (pad.mode == Mode::constant) return true;
   const Size crop = std::min<Size>(pad.before, 0) + std::min<Size>(pad.after, 0);
   return pad.interior == 0 && (count == 0 || pad.length + (pad.crop_first ? crop : 0) > 0);
@@ -85,9 +96,11 @@ void pad(const Request& request, const Fill* fills) {
     if (axis.count == 0) return;
     has_data &= axis.length > 0;
     plan.data += skipped * axis.data_stride;
-    if (axis.mode != Mode::constant || axis.idle()) continue;
-    if (pad.before > 0 || pad.interior > 0) note(fills[pad.fills[0]]);
-    if (pad.after > 0) note(fills[pad.fills[1]]);
+    if (axis.idle()) continue;
+    if (axis.mode == Mode::constant && (pad.before > 0 || pad.interior > 0)) {
+      note(fills[pad.fills[0]]);
+    }
+    if (axis.mode_after == Mode::constant && pad.after > 0) note(fills[pad.fills[1]]);
   }
   if (one_fill && has_data) return execute(plan);
   execute_in_boxes(plan, request, fills);

@@ -57,7 +57,7 @@ inline void merge_axes(Plan& plan) {
     if (axis.idle() && axis.count == 1) continue;
     Axis* const outer = rank ? &axes[rank - 1] : nullptr;
     // Fills and wraps mean the same when an element is cut into smaller ones.
-    if (outer && axis.idle() && outer->step == 1 &&
+    if (outer && axis.idle() && outer->step == 1 && outer->mode == outer->mode_after &&
         (outer->mode == Mode::constant || outer->mode == Mode::wrap) &&
         outer->data_stride == axis.data_stride * axis.count &&
         outer->padded_stride == axis.padded_stride * axis.count) {
