@@ -13,7 +13,7 @@ import anypad
 from anypad import kernel
 from anypad.cli.convert import convert
 from anypad.cli.explain import Command, explain
-from anypad.cli.models import check, fix, verify
+from anypad.cli.model_files import check, fix, verify
 from anypad.core.termination import unwinding_on_termination
 
 __all__ = ["main"]

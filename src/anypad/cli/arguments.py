@@ -1,13 +1,8 @@
-"""What users type, read into what the library takes."""
+"""Read the ranges and the lists of names that users type."""
 
 import re
-import zipfile
-import zlib
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, TypeAlias
-
-import numpy as np
+from typing import TypeAlias
 
 from anypad.core.errors import PadError, brief
 
@@ -30,12 +25,18 @@ def parse_dims(texts: Sequence[str]) -> dict[str, Sizes] | None:
                 "with plain whole numbers, NAME=LOW:HIGH:MULTIPLE for multiples, "
                 "and one --dim for each axis"
             )
-        low = int(found["low"] or 1)
-        high = int(found["high"]) if found["high"] else None if found["to"] else low
-        stated: Sizes = (low, high, int(found["multiple"])) if found["multiple"] else (low, high)
+        stated = _sizes(found)
         if dims.setdefault(name, stated) != stated:
             raise PadError(f"--dim gives {brief(name)} two ranges; keep one")
     return dims or None
+
+
+def _sizes(found: re.Match[str]) -> Sizes:
+    low = int(found["low"] or 1)
+    if not found["to"]:
+        return low, low
+    high = int(found["high"]) if found["high"] else None
+    return (low, high, int(found["multiple"])) if found["multiple"] else (low, high)
 
 
 def parse_targets(texts: Sequence[str]) -> list[str]:
@@ -54,17 +55,3 @@ def parse_names(texts: Sequence[str]) -> list[str]:
     """From a flag that may be repeated, or hold a list with commas."""
     names = (name.strip().lower().replace("_", "-") for text in texts for name in text.split(","))
     return list(dict.fromkeys(filter(None, names)))
-
-
-def read_arrays(path: Path) -> dict[str, Any]:
-    way_out = "save the inputs with numpy.savez(FILE, NAME=array, ...)"
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
-            return dict(arrays)
-    except OSError as error:
-        cause = error.strerror or str(error)
-    except (zipfile.BadZipFile, zlib.error, EOFError):
-        cause = f"it is not a whole .npz file; {way_out}"
-    except ValueError:
-        cause = f"it holds Python objects or a damaged array; {way_out}"
-    raise PadError(f"cannot read {str(path)!r}: {cause}")

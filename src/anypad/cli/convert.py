@@ -1,22 +1,17 @@
-"""`anypad convert`."""
+"""The command `convert`: its flags, and what it prints."""
 
 import contextlib
 import sys
-import warnings
 from dataclasses import replace
 from typing import Annotated
 
 import typer
 
-from anypad import saving
 from anypad.cli import printing
-from anypad.cli.arguments import parse_dims, parse_names, parse_target, read_arrays
-from anypad.cli.models import Accepted, Dims, Inputs, Json, Output, Target
-from anypad.cli.programs import options_for
-from anypad.conversion import convert as convert_module
-from anypad.core.errors import PadError
+from anypad.cli.arguments import parse_dims, parse_names, parse_target
+from anypad.cli.flags import Accepted, Dims, Inputs, Json, Output, Target
+from anypad.conversion import commands
 from anypad.lowering.report import BRANCH, Report
-from anypad.targets import target_named
 
 
 def convert(
@@ -58,42 +53,27 @@ def convert(
 
     Exits with 0 if the model is right, 1 if it is in doubt, and 2 if there is no model to give.
     """
-    # What the user's code prints must not end up in the JSON.
-    with printing.one_line_errors(), contextlib.redirect_stdout(sys.stderr):
-        profile = target_named(parse_target(target))
-        options = options_for(profile, parse_names(accept or ()))
-        saving.check_destination(output, profile.suffixes)
-        with printing.silently():
-            profile.converter()
-        from anypad.cli import modules
-
-        if inputs and not run:
-            raise PadError("--inputs is for verifying; leave out either it or --no-verify")
-        modules.check_output(output, model, inputs or ())
-        declared = modules.Declared(shapes, parse_dims(dim or ()) or {})
-        given = [declared.named(read_arrays(path), path) for path in inputs or ()]
-        with printing.showing_progress("converting"), contextlib.ExitStack() as stack:
-            stack.enter_context(warnings.catch_warnings(action="ignore"))
-            module = modules.load(model, arguments or ())
-            args, kwargs, dynamic_shapes = declared.example(module)
-            stack.enter_context(printing.silently())
-            converted = convert_module(
-                module,
-                args,
-                profile.name,
-                kwargs=kwargs,
-                dynamic_shapes=dynamic_shapes,
-                verify=run,
-                inputs=given or None,
-                **options,
-            )
-        report, written = converted.report, converted._built.save(output)
+    with (
+        printing.one_line_errors(),
+        printing.showing_progress("converting"),
+        contextlib.redirect_stdout(sys.stderr),  # The user's code must not print into the JSON.
+    ):
+        options = commands.Options(
+            dims=parse_dims(dim or ()),
+            accept=parse_names(accept or ()),
+            inputs=inputs or (),
+            verify=run,
+        )
+        outcome = commands.convert(
+            model, arguments or (), shapes, parse_target(target), output, options
+        )
+    report = outcome.report
     if as_json:
-        paths = [str(path) for path in written]
+        paths = [str(path) for path in outcome.written]
         printing.print_json({"ok": report.ok, "written": paths, "report": report.to_dict()})
     else:
         _print(report)
-        printing.say(f"Wrote {' and '.join(map(str, written))}")
+        printing.print_written(outcome.written)
     raise typer.Exit(0 if report.ok else 1)
 
 

@@ -1,18 +1,19 @@
 """Reports, progress and errors on a terminal. Text from a model is never read as markup."""
 
 import contextlib
-import io
 import json
 import logging
 import os
 import sys
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import typer
 from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -35,7 +36,7 @@ def printable(text: object) -> str:
     """One line of bounded length, with control characters spelled out."""
     whole = str(text)
     shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in whole[:_LONGEST_TEXT])
-    return shown + "..." * (len(whole) > _LONGEST_TEXT)
+    return f"{shown}..." if len(whole) > _LONGEST_TEXT else shown
 
 
 def say(text: str = "", style: str = "") -> None:
@@ -44,6 +45,10 @@ def say(text: str = "", style: str = "") -> None:
 
 def print_json(document: dict[str, Any]) -> None:
     typer.echo(json.dumps(document, indent=2, default=str))
+
+
+def print_written(paths: Sequence[Path]) -> None:
+    say(f"Wrote {' and '.join(map(str, paths))}")
 
 
 def print_pads(reports: Sequence[Report], fix_label: str = "fix") -> None:
@@ -64,30 +69,42 @@ def print_pads(reports: Sequence[Report], fix_label: str = "fix") -> None:
         say()
     # Trouble comes last, where a long listing leaves it on the screen.
     for pads in sorted(groups.values(), key=lambda g: any(f.status != Status.RUNS for f in g[0])):
-        first = pads[0][0]
-        table = _grid(Column(width=len(Status.WRONG)))
-        if first.form:
-            noun = _WINDOW if isinstance(first, WindowFinding) else "pad"
-            others = len({pad[0].form for pad in pads}) > 1
-            heading = f"{_count(len(pads), noun)}, {'such as ' * others}{first.form}"
-            table.add_row(Text("at", "dim"), _some([pad[0].where for pad in pads]))
-        else:
-            heading = first.where
-        if sources := list(dict.fromkeys(pad[0].source for pad in pads if pad[0].source)):
-            here = os.getcwd() + os.sep
-            table.add_row(Text("from", "dim"), _some([s.removeprefix(here) for s in sources]))
-        targets: dict[tuple[Status, str, str], list[str]] = {}
-        for report, finding in zip(reports, pads[0], strict=True):
-            verdict = finding.status, finding.reason, finding.fix
-            targets.setdefault(verdict, []).append(report.target)
-        for (status, reason, fix), names in targets.items():
-            words = Text.assemble((", ".join(names), "bold"), printable(reason and f": {reason}"))
-            if fix:
-                words.append(f"\n{fix_label}: {printable(fix)}", "cyan")
-            table.add_row(Text(status, _COLOURS[status]), words)
-        _print(Text(printable(heading), "bold"))
-        _print(table)
-        say()
+        _print_alike(pads, [report.target for report in reports], fix_label)
+
+
+def _print_alike(pads: list[tuple[Finding, ...]], targets: list[str], fix_label: str) -> None:
+    """Pads that fare the same. Each has one finding for each target."""
+    firsts = [pad[0] for pad in pads]
+    table = _grid(Column(width=len(Status.WRONG)))
+    if firsts[0].form:
+        table.add_row(Text("at", "dim"), _some([finding.where for finding in firsts]))
+    here = os.getcwd() + os.sep
+    sources = dict.fromkeys(f.source.removeprefix(here) for f in firsts if f.source)
+    if sources:
+        table.add_row(Text("from", "dim"), _some(list(sources)))
+    verdicts: dict[tuple[Status, str, str], list[str]] = {}
+    for target, finding in zip(targets, pads[0], strict=True):
+        verdicts.setdefault((finding.status, finding.reason, finding.fix), []).append(target)
+    for (status, reason, fix), names in verdicts.items():
+        words = Text.assemble((", ".join(names), "bold"))
+        if reason:
+            words.append(printable(f": {reason}"))
+        if fix:
+            words.append(f"\n{fix_label}: {printable(fix)}", "cyan")
+        table.add_row(Text(status, _COLOURS[status]), words)
+    _print(Text(printable(_heading(firsts)), "bold"))
+    _print(table)
+    say()
+
+
+def _heading(findings: list[Finding]) -> str:
+    first = findings[0]
+    if not first.form:
+        return first.where
+    count = _count(len(findings), _WINDOW if isinstance(first, WindowFinding) else "pad")
+    if any(finding.form != first.form for finding in findings):
+        return f"{count}, such as {first.form}"
+    return f"{count}, {first.form}"
 
 
 def print_summary(reports: Sequence[Report]) -> None:
@@ -128,37 +145,30 @@ def print_verification(report: Report) -> None:
 def showing_progress(doing: str) -> Iterator[None]:
     """A spinner on a terminal; elsewhere a line for each stage, without its counter."""
     console, logger = Console(file=sys.stderr), logging.getLogger("anypad.verify")
-    spinner, stages = console.status(Text(doing)), set()
+    # It leaves `sys.stdout` and `sys.stderr` alone, which the work swaps for its own ends.
+    spinner = Live(console=console, transient=True, redirect_stdout=False, redirect_stderr=False)
+    dots = Spinner("dots")
+    stages: set[str] = set()
 
     def show(message: str) -> None:
+        stage = message.partition(":")[0]
         if console.is_interactive:
-            spinner.update(Text(f"{doing}: {message}"))
-        elif (stage := message.partition(":")[0]) not in stages:
-            stages.add(stage)
+            dots.update(text=Text(printable(f"{doing}: {message}")))
+            spinner.update(dots)
+            spinner.start()
+        elif stage not in stages:
             typer.echo(f"{doing}: {stage}", console.file)
+        stages.add(stage)
 
-    logger.addHandler(handler := _Handler(show))
+    handler = _Handler(show)
+    logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False
     try:
-        with spinner if console.is_interactive else contextlib.nullcontext():
-            yield
-    finally:
-        logger.removeHandler(handler)
-
-
-@contextlib.contextmanager
-def silently() -> Iterator[None]:
-    """Without what torch and the converters print, such as a whole graph when one fails."""
-    with (
-        warnings.catch_warnings(action="ignore"),
-        contextlib.redirect_stderr(io.StringIO()),
-        contextlib.redirect_stdout(io.StringIO()),
-    ):
-        # Not `logging.disable`, which would end anypad's own progress too.
-        for name in ("torch", "torch.onnx", "torch.export", "coremltools", "torchao"):
-            logging.getLogger(name).setLevel(logging.CRITICAL)
         yield
+    finally:
+        spinner.stop()
+        logger.removeHandler(handler)
 
 
 @contextlib.contextmanager
@@ -202,4 +212,4 @@ def _some(names: Sequence[str]) -> Text:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"

@@ -59,10 +59,12 @@ def of_program(
     return Source(target, captured, Examples(captured, example), program.module())
 
 
-def check(source: Source) -> Report:
+def check(source: Source, options: dict[str, Any] | None = None) -> Report:
     """What the target's own converter does with each pad, and what `build` writes instead."""
     source = _rewritten(source)
-    return _with_capture(source.target.converter().check(source), source.captured)
+    return _with_capture(
+        source.target.converter().check(source, dict(options or {})), source.captured
+    )
 
 
 def build(source: Source, options: dict[str, Any]) -> Built:

@@ -1,6 +1,5 @@
 """A saved export, and the sizes that a user declares for it. Loading a torch file trusts it."""
 
-import logging
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,8 +14,6 @@ from anypad.core.errors import PadError, brief
 
 
 def load(path: Path) -> ExportedProgram:
-    level = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)  # torch logs a traceback for each format that it tries.
     try:
         if path.exists() and not path.is_file():
             raise PadError("it is a folder or a device; give the .pt2 file")
@@ -29,8 +26,6 @@ def load(path: Path) -> ExportedProgram:
         cause = getattr(error, "strerror", None) or error
     except Exception:  # whatever torch meets first in a foreign archive
         cause = f"torch {torch.__version__} finds no export in it; use torch.export.save"
-    finally:
-        logging.disable(level)
     raise PadError(f"cannot read {str(path)!r}: {cause}")
 
 

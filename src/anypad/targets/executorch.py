@@ -42,7 +42,7 @@ def _faults(site: Site) -> Iterator[Verdict]:
 RULES = decompose.Rules(_faults, unrolls=16)
 
 
-def check(source: Source) -> Report:
+def check(source: Source, options: dict[str, Any]) -> Report:
     pads = decompose.findings(source.captured, RULES, fixed=False)
     choices = [
         Finding(

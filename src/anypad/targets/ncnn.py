@@ -50,7 +50,7 @@ def _faults(site: Site) -> Iterator[Verdict]:
 RULES = decompose.Rules(_faults)
 
 
-def check(source: Source) -> Report:
+def check(source: Source, options: dict[str, Any]) -> Report:
     _require_fixed_sizes(source)
     return source.report(_BASIS, decompose.findings(source.captured, RULES, fixed=False))
 

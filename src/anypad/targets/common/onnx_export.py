@@ -51,7 +51,7 @@ RULES = decompose.Rules(_faults)
 """Those of torch's exporter. `fix` sees to the runtime's own."""
 
 
-def check(source: Source) -> Report:
+def check(source: Source, options: dict[str, Any]) -> Report:
     model, dims = _export(source.captured, {})
     report = rewrite.check(
         files.load(model), [source.target.backend()], dims, _settled(source), True

@@ -1,9 +1,5 @@
 """Core ML. Its verdicts come from evaluating the final program, so every system gives the same."""
 
-import contextlib
-import io
-import logging
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -22,6 +18,7 @@ from anypad.lowering.report import Finding, Report, Status
 from anypad.lowering.target import Verdict
 from anypad.sizes.symbols import bounds
 from anypad.targets.common.interface import TIME_LIMIT, Built, Source, refusal
+from anypad.targets.common.quiet import quietly
 from anypad.targets.coreml import conversion, hooks, passes
 from anypad.targets.coreml.evaluate import BASIS, NoResult, evaluate, main_function, share_of
 from anypad.targets.coreml.lengths import INT16_MAX, INT32_MAX
@@ -37,7 +34,7 @@ _DEFAULTS = {"convert_to": "mlprogram", "minimum_deployment_target": ct.target.i
 _BASIS = f"the rules of MIL in coremltools {ct.__version__}; Apple's runtime was not run"
 
 
-def check(source: Source) -> Report:
+def check(source: Source, options: dict[str, Any]) -> Report:
     done = _convert(source, {"skip_model_load": True})
     findings = [*map(_stock_finding, done.pads), *done.hazards]
     if all(finding.status is Status.RUNS for finding in findings):
@@ -101,7 +98,7 @@ def _convert(source: Source, options: dict[str, Any]) -> conversion.Conversion:
     captured = source.captured
     options = _DEFAULTS | {"inputs": _inputs(source)} | options
     try:
-        with _quietly(), captured.converting():
+        with captured.converting(), quietly():
             plain = replace(captured, program=with_plain_attention(captured.program))
             return conversion.of_captured(plain, **options)
     except Exception as error:  # coremltools has no error class of its own
@@ -144,7 +141,7 @@ def _stock_failures(source: Source) -> list[Finding]:
     """Legal pads can still fail: in the arithmetic of their widths, or in coremltools' passes."""
     fault = Finding(where="the model", form="", status=Status.REFUSED, fix="convert it with anypad")
     try:
-        with _quietly(), source.captured.converting():
+        with source.captured.converting(), quietly():
             program = conversion.functional(source.captured.program)
             model = ct.convert(program, inputs=_inputs(source), skip_model_load=True, **_DEFAULTS)
     except Exception as error:  # coremltools has no error class of its own
@@ -161,15 +158,3 @@ def _stock_failures(source: Source) -> list[Finding]:
         for found in report.findings
         if found.status not in (Status.RUNS, Status.UNKNOWN)
     ]
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Without the logs, warnings and progress bars of coremltools."""
-    level = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(level)

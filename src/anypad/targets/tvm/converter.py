@@ -35,7 +35,7 @@ def _faults(site: Site) -> Iterator[Verdict]:
 RULES = decompose.Rules(_faults)
 
 
-def check(source: Source) -> Report:
+def check(source: Source, options: dict[str, Any]) -> Report:
     return source.report(_BASIS, decompose.findings(source.captured, RULES, False, _FIX))
 
 
