@@ -9,7 +9,7 @@ import sympy
 from support.branchy import random_module
 from support.capturing import assert_right
 
-from anypad.capture.hooks import FloorDiv, Max, Min, Mod
+from anypad.sizes.expressions import FloorDiv, Max, Min, Mod
 from anypad.sizes.prover import Domain, Span
 
 

@@ -13,7 +13,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from anypad.capture import error_handling, hooks, source_lines
-from anypad.capture.dims import Axis, Sizes
+from anypad.capture.dims import Axis, Sizes, expression, to_torch
 from anypad.capture.hooks import Expr
 from anypad.core.errors import PadWarning
 from anypad.sizes.prover import Point
@@ -99,7 +99,8 @@ class Guards:
             self._hooks.enter_context(hooks.tidying(self._shape_env, self._tidied))
 
     def _tidied(self, expr: Expr) -> Expr:
-        return flattened(self.sizes.integral(expr))
+        tidy = flattened(self.sizes.integral(expression(expr)))
+        return expr if tidy == expression(expr) else to_torch(tidy)
 
     def ask(self, condition: Expr, source: str) -> bool:
         """Branch on a condition, as `bool` of a `SymBool` does."""
@@ -116,7 +117,7 @@ class Guards:
             return
         self._kept[assumption] = self.domain.witness(~condition), self._is_limit(assumption)
         if tell_torch:
-            hooks.ask_torch(self._shape_env, condition, True)
+            hooks.ask_torch(self._shape_env, to_torch(condition), True)
         self.domain.assume(condition)
 
     def release(self, depth: int) -> list[Assumption]:
@@ -189,7 +190,9 @@ class Guards:
     def _proves(self, condition: Expr) -> bool:
         if (possible := self.domain.possible(~condition)) is not None:
             return not possible
-        return condition in self.domain.given or hooks.torch_proves(self._shape_env, condition)
+        if condition in self.domain.given:
+            return True
+        return hooks.torch_proves(self._shape_env, to_torch(condition))
 
     def _hold(self, assumption: Assumption) -> None:
         if self.held and not self.operator:

@@ -5,33 +5,41 @@ import operator
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import sympy
 import torch
 from torch.export import Dim
 
+from anypad.arrays.tensors.size_expressions import FUNCTIONS, from_torch
 from anypad.capture import hooks
 from anypad.capture.hooks import Expr, pytree
 from anypad.core.errors import PadError
 from anypad.sizes.evaluate import Untabulated
+from anypad.sizes.expressions import (
+    FloorDiv,
+    Function,
+    Max,
+    Min,
+    Mod,
+    TrueDiv,
+    as_python,
+    with_parts,
+)
 from anypad.sizes.floats import Integral
 from anypad.sizes.prover import Domain, Point, Span
 
-_OPERATIONS: dict[str, Callable[..., Any]] = {
-    "Add": operator.add,
-    "Mul": operator.mul,
-    "FloorDiv": operator.floordiv,
-    "CleanDiv": operator.floordiv,
-    "Mod": operator.mod,
-    "PythonMod": operator.mod,
-    "Max": torch.sym_max,
-    "Min": torch.sym_min,
-    "And": operator.and_,
-    "Or": operator.or_,
+_OPERATIONS: dict[Any, Callable[..., Any]] = {
+    sympy.Add: operator.add,
+    sympy.Mul: operator.mul,
+    FloorDiv: operator.floordiv,
+    Mod: operator.mod,
+    Max: torch.sym_max,
+    Min: torch.sym_min,
+    sympy.And: operator.and_,
+    sympy.Or: operator.or_,
 }
-_INFIXES = {"FloorDiv": "//", "Mod": "%", "PythonMod": "%", "And": "and", "Or": "or"}
 _LONGEST_TEXT = 200
 _FAR = 2**40
 _WAS_DYNAMIC = "anypad_dynamic"
@@ -126,41 +134,35 @@ def computed(expr: Expr, part: Callable[[Expr], Any], call: Callable[..., Any]) 
         return bool(expr)
     if not expr.args:
         raise Untabulated
-    name, parts = type(expr).__name__, [part(each) for each in expr.args]
+    function, parts = expr.func, [part(each) for each in expr.args]
     if expr.is_Relational:
         return call(getattr(operator, _RELATIONS[expr.rel_op]), *parts)
     if expr.func is sympy.Not:
         return call(torch.sym_not, *parts)
     if expr.is_Pow and type(parts[1]) is int and parts[1] > 0:
-        name, parts = "Mul", [parts[0]] * parts[1]
-    if name not in _OPERATIONS:
+        function, parts = sympy.Mul, [parts[0]] * parts[1]
+    if function not in _OPERATIONS:
         raise Untabulated
-    return reduce(partial(call, _OPERATIONS[name]), parts)
+    return reduce(partial(call, _OPERATIONS[function]), parts)
 
 
-class _Python(sympy.printing.StrPrinter):  # type: ignore[misc]
-    def __init__(self, names: dict[Expr, str]) -> None:
-        super().__init__()
-        self._names = names
+def expression(number: Any) -> Expr:
+    """A number, a `SymInt` or torch's expression, in our functions and not simplified."""
+    return from_torch(number if isinstance(number, sympy.Basic) else hooks.expr_of(number))
 
-    def _print(self, expr: Expr, **options: Any) -> Any:
-        name = type(expr).__name__
-        if getattr(expr, "is_Symbol", False):
-            return self._names.get(expr, expr.name)
-        if getattr(expr, "is_Relational", False):
-            return f"{self._print(expr.lhs)} {expr.rel_op} {self._print(expr.rhs)}"
-        if name in _INFIXES:
-            logical = name in ("And", "Or")
-            texts = ((self._print(part), part) for part in expr.args)
-            bare = (t if p.is_Atom or (logical and p.is_Relational) else f"({t})" for t, p in texts)
-            return f" {_INFIXES[name]} ".join(bare)
-        if name in ("Max", "Min"):
-            return f"{name.lower()}({', '.join(map(self._print, expr.args))})"
-        return super()._print(expr, **options)
 
-    def parenthesize(self, item: Expr, level: int, strict: bool = False) -> Any:
-        infix = type(item).__name__ in _INFIXES
-        return f"({self._print(item)})" if infix else super().parenthesize(item, level, strict)
+@lru_cache(maxsize=2**14)
+def to_torch(expr: Expr) -> Any:
+    """An expression in torch's own functions, for torch to reason about."""
+    if not isinstance(expr, Function):
+        return with_parts(expr, to_torch)
+    parts = [to_torch(part) for part in expr.args]
+    name = next(name for name, function in FUNCTIONS.items() if function is expr.func)
+    if expr.func is Mod and all(part.is_nonnegative for part in parts):
+        name = "Mod"
+    if expr.func is TrueDiv and all(part.is_integer for part in parts):
+        name = "IntTrueDiv"
+    return hooks.size_function(name)(*parts)
 
 
 class Sizes:
@@ -181,7 +183,7 @@ class Sizes:
         self.domain = Domain(spans)
         for symbol, axis in self.axis_of.items():
             if axis.scale > 1:
-                self.domain.assume(sympy.Eq(hooks.Mod(symbol - axis.offset, axis.scale), 0))
+                self.domain.assume(sympy.Eq(Mod(symbol - axis.offset, axis.scale), 0))
         self.integral = Integral(self.domain)
         self._numbers = {symbol: axis.length for symbol, axis in self.axis_of.items()}
         self._aliases: dict[Expr, Expr] = {}
@@ -191,11 +193,11 @@ class Sizes:
         for symbol, axis in self.axis_of.items():
             now = hooks.expr_of(axis.length)
             for new in now.free_symbols - self.axis_of.keys():
-                self._aliases[new] = hooks.FloorDiv(symbol - now.subs(new, 0), now.coeff(new))
+                self._aliases[new] = FloorDiv(symbol - now.subs(new, 0), now.coeff(new))
 
     def read(self, number: Any) -> Expr:
         """A number, or torch's expression, in the declared symbols and in integers if it can be."""
-        expr = number if isinstance(number, sympy.Basic) else hooks.expr_of(number)
+        expr = expression(number)
         return self.integral(expr.xreplace(self._aliases) if self._aliases else expr)
 
     def knows(self, expr: Expr) -> bool:
@@ -216,7 +218,7 @@ class Sizes:
     def words(self, expr: Expr) -> str:
         """As Python, in the user's names."""
         names = {s: axis.name for s, axis in self.axis_of.items()}
-        text = _Python(names).doprint(expr)
+        text = as_python(expr, names)
         return str(text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]} ...")
 
     def solve(self, expr: Expr, length: int) -> int:

@@ -56,10 +56,6 @@ Expr: TypeAlias = Any
 """A SymPy expression or condition, in torch's symbols and functions."""
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
-FloorDiv: Any = _functions.FloorDiv
-Mod: Any = _functions.PythonMod
-Max: Any = _functions.Max
-Min: Any = _functions.Min
 BranchOnData = symbolic_shapes.GuardOnDataDependentSymNode
 Hint: Any = _dims._DimHint
 EXPORTERS = ("torch.export._trace", "torch.export.exported_program", "torch.onnx")
@@ -326,3 +322,8 @@ def allow_guards(shape_env: Any) -> None:
         return guards
 
     shape_env.produce_guards = produce_guards
+
+
+def size_function(name: str) -> Any:
+    """One of torch's SymPy functions for sizes."""
+    return getattr(_functions, name)

@@ -9,6 +9,7 @@ from torch.overrides import TorchFunctionMode
 from anypad.api import pad
 from anypad.capture import hooks
 from anypad.capture.assumptions import name_of
+from anypad.capture.dims import expression
 from anypad.capture.session import Session
 from anypad.capture.symbolic_pads import closed_widths, from_start
 
@@ -87,7 +88,7 @@ class Operators(TorchFunctionMode):
         kwargs = {key: self._unwrapped(value) for key, value in kwargs.items()}
         if "pad" in name and len(args) > 1:
             floats = any(
-                isinstance(w, torch.SymInt) and session.sizes.read(w) != hooks.expr_of(w)
+                isinstance(w, torch.SymInt) and session.sizes.read(w) != expression(w)
                 for w in args[1]
             )
             if floats or session.changed:

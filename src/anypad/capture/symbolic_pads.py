@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from anypad.api import pad
-from anypad.capture import hooks
-from anypad.capture.dims import Sizes
+from anypad.capture.dims import Sizes, expression
 from anypad.sizes.evaluate import Untabulated
+from anypad.sizes.expressions import Max
 from anypad.sizes.simplify import select, simplest
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def closed_widths(sizes: Sizes, x: torch.Tensor, flat: Sequence[Any]) -> list[An
 
 
 def _rebuilt(sizes: Sizes, width: Any) -> Any:
-    return width if (expr := sizes.read(width)) == hooks.expr_of(width) else sizes.number(expr)
+    return width if (expr := sizes.read(width)) == expression(width) else sizes.number(expr)
 
 
 def from_start(sizes: Sizes, index: Any, length: Any) -> Any:
@@ -76,6 +76,6 @@ def from_start(sizes: Sizes, index: Any, length: Any) -> Any:
     if not sizes.knows(place + whole) or domain.proves(place >= 0) or domain.proves(place < 0):
         return index
     with contextlib.suppress(Untabulated):
-        cases = [(place >= 0, place), (place < 0, hooks.Max(place + whole, 0))]
+        cases = [(place >= 0, place), (place < 0, Max(place + whole, 0))]
         return sizes.number(select(cases, domain))
     return index

@@ -9,7 +9,7 @@ from torch import fx
 
 from anypad.capture import hooks
 from anypad.capture.assumptions import name_of
-from anypad.capture.dims import computed
+from anypad.capture.dims import computed, expression
 from anypad.capture.hooks import Expr
 from anypad.capture.programs import Captured
 
@@ -73,8 +73,8 @@ class Editor:
     def _note(self, node: fx.Node) -> None:
         value = node.meta.get("val")
         if isinstance(value, torch.SymInt):
-            self._numbers.setdefault(hooks.expr_of(value), node)
+            self._numbers.setdefault(expression(value), node)
         for axis, length in enumerate(value.shape if isinstance(value, torch.Tensor) else ()):
             if isinstance(length, torch.SymInt):
-                for expr in (hooks.expr_of(length), *self._sizes.symbols_for(length)):
+                for expr in (expression(length), *self._sizes.symbols_for(length)):
                     self._axes.setdefault(expr, (node, axis))

@@ -9,6 +9,7 @@ import torch
 from torch import fx
 
 from anypad.capture import hooks
+from anypad.capture.dims import expression
 from anypad.capture.programs import Captured, graphs_of, nodes_of, remove_unused_sizes
 from anypad.capture.source_lines import user_line
 from anypad.lowering.report import Finding, Status
@@ -100,7 +101,7 @@ def _truncates(captured: Captured, node: fx.Node) -> bool:
 
 
 def _is_exact(captured: Captured, node: fx.Node) -> bool:
-    return captured.sizes.integral.is_exact(hooks.expr_of(node.meta["val"]))
+    return captured.sizes.integral.is_exact(expression(node.meta["val"]))
 
 
 def _is_rounded(node: fx.Node) -> bool:

@@ -8,10 +8,10 @@ from typing import Any
 import sympy
 from torch import fx
 
-from anypad.capture import hooks
 from anypad.capture.dims import Sizes
 from anypad.capture.hooks import Expr
 from anypad.core.sizes import Size, is_known
+from anypad.sizes.expressions import FloorDiv, Max, Mod
 
 
 def _operator(function: Callable[[Expr, Expr], Expr], swapped: bool = False) -> Any:
@@ -32,7 +32,7 @@ class Length:
     __add__ = __radd__ = _operator(operator.add)
     __mul__ = __rmul__ = _operator(operator.mul)
     __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, swapped=True)
-    __floordiv__, __mod__ = _operator(hooks.FloorDiv), _operator(hooks.Mod)
+    __floordiv__, __mod__ = _operator(FloorDiv), _operator(Mod)
 
     def __neg__(self) -> Size:
         return Length(-self.expr, self.sizes)
@@ -58,7 +58,7 @@ class Lengths:
     def maximum(self, a: Size, b: Size) -> Size:
         if self.proves(a, b):
             return b
-        return a if self.proves(b, a) else Length(hooks.Max(expr_of(a), expr_of(b)), self.sizes)
+        return a if self.proves(b, a) else Length(Max(expr_of(a), expr_of(b)), self.sizes)
 
     def minimum(self, a: Size, b: Size) -> Size:
         return -self.maximum(-a, -b)

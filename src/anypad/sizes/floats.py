@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import sympy
 
-from anypad.capture.hooks import Expr, FloorDiv, Max, Min, Mod
 from anypad.sizes import evaluate
 from anypad.sizes.evaluate import Untabulated
+from anypad.sizes.expressions import Expr, FloorDiv, Max, Min, Mod
 from anypad.sizes.prover import Domain
 from anypad.sizes.reals import NotUnderstood, Real
 from anypad.sizes.simplify import extreme, select
@@ -23,8 +23,7 @@ _ROUNDINGS = ("FloorToInt", "CeilToInt", "TruncToInt", "RoundToInt")
 _OPERATIONS = {
     "Add": operator.add,
     "Mul": operator.mul,
-    "IntTrueDiv": operator.truediv,
-    "FloatTrueDiv": operator.truediv,
+    "TrueDiv": operator.truediv,
     "ToFloat": None,
 }
 _FINEST_GUESS = 10_000
@@ -122,7 +121,8 @@ class Integral:
 
     def _ratio(self, number: Expr, guess: bool) -> tuple[Expr, Expr]:
         """The float as a whole numerator over a positive denominator."""
-        if type(number).__name__ == "IntTrueDiv" and self._domain.proves(number.args[1] > 0):
+        of_integers = type(number).__name__ == "TrueDiv" and all(a.is_integer for a in number.args)
+        if of_integers and self._domain.proves(number.args[1] > 0):
             return number.args  # type: ignore[no-any-return]
         integers: dict[Any, Expr] = {}
         value = _real(number, integers, guess).value

@@ -13,12 +13,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import sympy
 
-from anypad.arrays.tensors.bounds import from_sympy
-from anypad.capture.hooks import Expr, Max, Min
 from anypad.core.sizes import Size
 from anypad.sizes import evaluate
 from anypad.sizes.evaluate import MOST_SIZES, Table, Untabulated
-from anypad.sizes.symbols import SYMBOLS, unknown
+from anypad.sizes.expressions import Expr, Max, Min
+from anypad.sizes.symbols import SYMBOLS, from_sympy, unknown
 
 Point: TypeAlias = dict[Expr, int]
 """A size for each of some symbols."""

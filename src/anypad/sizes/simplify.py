@@ -11,9 +11,9 @@ from functools import lru_cache, reduce
 import numpy as np
 import sympy
 
-from anypad.capture.hooks import Expr, FloorDiv, Max, Min
 from anypad.sizes import evaluate
 from anypad.sizes.evaluate import Table, Untabulated
+from anypad.sizes.expressions import Expr, FloorDiv, Max, Min, Mod
 from anypad.sizes.prover import Domain
 
 _MOST_BASES = 4
@@ -104,7 +104,7 @@ def _gain(condition: Expr, gain: Expr, domain: Domain) -> Expr:
 def _bases(where: dict[Expr, Expr]) -> list[Expr]:
     """Lengths that a width may round up or down: what its remainders are taken of."""
     parts = (part for item in where.items() for e in item for part in sympy.preorder_traversal(e))
-    found = [p.args[0] for p in parts if type(p).__name__ in ("Mod", "PythonMod")]
+    found = [p.args[0] for p in parts if p.func is Mod]
     bases = [base.as_coeff_Add()[1] for base in found if len(base.free_symbols) == 1]
     bases = list(dict.fromkeys(bases))[:_MOST_BASES]
     return [sympy.Integer(0), *bases, *(-base for base in bases)]

@@ -7,10 +7,11 @@ usual "round up, then subtract" cancels to a remainder, whose bounds are plain.
 
 import itertools
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial, reduce
 from typing import Any, Literal, TypeAlias
 
 import sympy
@@ -260,3 +261,35 @@ def _factor_bounds(expr: Any) -> tuple[Bound, Bound]:
 def _product(a: tuple[Bound, Bound], b: tuple[Bound, Bound]) -> tuple[Bound, Bound]:
     corners = [x * y if x and y else 0 for x in a for y in b]
     return min(corners), max(corners)
+
+
+_SYMPY_OPS: dict[str, str] = {
+    "Add": "add",
+    "Mul": "mul",
+    "Mod": "mod",
+    "PythonMod": "mod",
+    "FloorDiv": "floordiv",
+    "CleanDiv": "floordiv",
+    "Min": "min",
+    "Max": "max",
+}
+_named = lru_cache(maxsize=1024)(unknown)
+
+
+def combine(op: str, a: Size, b: Size) -> Size:
+    extremes = {"min": SYMBOLS.minimum, "max": SYMBOLS.maximum}
+    return (extremes.get(op) or getattr(operator, op))(a, b)
+
+
+def from_sympy(expr: Any, leaf: Callable[[Any], Size]) -> Size:
+    """An integer expression. `leaf` gives the size of a part, or None to take it apart."""
+    if expr.is_Integer:
+        return int(expr)
+    if (size := leaf(expr)) is not None:
+        return size
+    op = _SYMPY_OPS.get(type(expr).__name__)
+    if op and all(arg.is_integer for arg in expr.args):
+        return reduce(partial(combine, op), (from_sympy(arg, leaf) for arg in expr.args))
+    if expr.is_Pow and expr.exp == 2:
+        return (base := from_sympy(expr.base, leaf)) * base
+    return _named(str(expr))

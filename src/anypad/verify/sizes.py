@@ -18,6 +18,7 @@ from anypad.capture.programs import Captured, input_nodes, nodes_of
 from anypad.program.read_pads import PADS, whole_pad
 from anypad.sizes import evaluate
 from anypad.sizes.evaluate import Table, Untabulated
+from anypad.sizes.expressions import Max, Min, Mod
 from anypad.sizes.prover import Point
 
 MOST_SIZES = 64
@@ -95,14 +96,14 @@ class _Planner:
             if isinstance(node.meta.get("val"), torch.Tensor) and node.all_input_nodes:
                 lengths = self._lengths(node.all_input_nodes[0])
                 for stride, length in zip(_strides(node), reversed(lengths), strict=False):
-                    yield hooks.Mod(length, stride)
+                    yield Mod(length, stride)
         for expr in {*self._cases, *itertools.chain(*self._shapes)}:
             for part in sympy.preorder_traversal(expr):
                 if part.is_Relational:
                     yield part
-                elif part.func in (hooks.Max, hooks.Min):
+                elif part.func in (Max, Min):
                     yield sympy.Eq(part, part.args[0])
-        yield from (hooks.Mod(symbol, _LEAST_PERIOD) for symbol in self._spans)
+        yield from (Mod(symbol, _LEAST_PERIOD) for symbol in self._spans)
 
     def _covering(self, symbol: Expr) -> list[int]:
         """The lowest size, enough others to meet every case, and the highest."""

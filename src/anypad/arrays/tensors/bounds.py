@@ -1,9 +1,7 @@
 """What is known of a size under capture, read from torch's record of how it was computed."""
 
 import math
-import operator
-from collections.abc import Callable
-from functools import lru_cache, partial, reduce
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -12,18 +10,8 @@ from anypad.arrays.tensors import hooks
 from anypad.arrays.tensors.memory import untraced
 from anypad.core.sizes import Size
 from anypad.lowering.builder import IndexOp
-from anypad.sizes.symbols import SYMBOLS, unknown
+from anypad.sizes.symbols import combine, from_sympy, unknown
 
-_SYMPY_OPS: dict[str, IndexOp] = {
-    "Add": "add",
-    "Mul": "mul",
-    "Mod": "mod",
-    "PythonMod": "mod",
-    "FloorDiv": "floordiv",
-    "CleanDiv": "floordiv",
-    "Min": "min",
-    "Max": "max",
-}
 _TRACED_OPS: dict[str, IndexOp] = {
     "aten::add": "add",
     "aten::sub": "sub",
@@ -42,25 +30,6 @@ def bound_of(size: Any) -> Size:
     if isinstance(size, torch.SymInt):
         return from_sympy(size.node.expr, partial(_symbol, size.node.shape_env))
     return _from_trace(hooks.traced_value(size), _DEEPEST)
-
-
-def combine(op: IndexOp, a: Size, b: Size) -> Size:
-    extremes = {"min": SYMBOLS.minimum, "max": SYMBOLS.maximum}
-    return (extremes.get(op) or getattr(operator, op))(a, b)
-
-
-def from_sympy(expr: Any, leaf: Callable[[Any], Size]) -> Size:
-    """torch's integer expression. `leaf` gives the size of a part, or None to take it apart."""
-    if expr.is_Integer:
-        return int(expr)
-    if (size := leaf(expr)) is not None:
-        return size
-    op = _SYMPY_OPS.get(type(expr).__name__)
-    if op and all(arg.is_integer for arg in expr.args):
-        return reduce(partial(combine, op), (from_sympy(arg, leaf) for arg in expr.args))
-    if expr.is_Pow and expr.exp == 2:
-        return (base := from_sympy(expr.base, leaf)) * base
-    return _named(str(expr))
 
 
 def _symbol(shape_env: Any, expr: Any) -> Size:

@@ -139,7 +139,7 @@ def _as_tensor(size: Any, other: Any) -> torch.Tensor:
 
 
 def _apply(op: IndexOp, a: Size, b: Size) -> Size:
-    from anypad.arrays.tensors.bounds import combine
+    from anypad.sizes.symbols import combine
 
     def compute() -> Any:
         first, second = value_of(a), value_of(b)

@@ -14,6 +14,7 @@ from anypad.capture import hooks
 from anypad.capture.branches.proxy import Pending
 from anypad.capture.session import Session
 from anypad.sizes.evaluate import Untabulated
+from anypad.sizes.expressions import Max, Min
 from anypad.sizes.simplify import extreme, indicator, simplest
 
 _Replacement = Callable[..., Any]
@@ -97,7 +98,7 @@ def _extreme(session: Session, function: Any, /, *args: Any, **kwargs: Any) -> A
     if not kwargs and isinstance(values, list | tuple):
         sizes = [x for x in values if isinstance(x, torch.SymInt)]
         if sizes and all(isinstance(x, int | torch.SymInt) for x in values):
-            pick = hooks.Max if function in (builtins.max, np.maximum) else hooks.Min
+            pick = Max if function in (builtins.max, np.maximum) else Min
             if len(values) == 2 and not session.changed and not isinstance(function, np.ufunc):
                 return function(*values)  # as torch has it
             with contextlib.suppress(Untabulated):

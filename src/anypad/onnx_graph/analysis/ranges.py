@@ -2,30 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import onnx_ir as ir
 
 from anypad.core.arguments import is_sequence, parse_integer
 from anypad.core.errors import PadError, brief
+from anypad.sizes.ranges import Range
 
 Dims: TypeAlias = Mapping[str, int | tuple[int, int | None] | tuple[int, int | None, int]]
-
-
-class Range(NamedTuple):
-    """The multiples of `multiple` from `low` to `high`, which are such multiples themselves."""
-
-    low: int = 1
-    high: float = math.inf
-    multiple: int = 1
-
-    def __str__(self) -> str:
-        end = "up" if self.high == math.inf else f"to {self.high}"
-        return f"from {self.low} {end}" + f", in multiples of {self.multiple}" * (self.multiple > 1)
-
-    def nearest(self, size: int) -> int:
-        """The first size from this one up, or the last."""
-        return int(min(max(size + -size % self.multiple, self.low), self.high))
 
 
 Ranges: TypeAlias = dict[str, Range]
@@ -55,7 +40,8 @@ def _range(name: str, entry: Any) -> Range:
         low, multiple = parse_integer(ends[0], role), parse_integer((*ends, 1)[2], role)
         high = math.inf if ends[1] is None else parse_integer(ends[1], role)
         if 0 <= low <= high:
-            if multiple > 0 and (first := low + -low % multiple) <= high:
-                return Range(first, high if ends[1] is None else high - high % multiple, multiple)
+            sizes = Range.within(low, high, multiple) if multiple > 0 else None
+            if sizes is not None:
+                return sizes
             way_out = "give a positive multiple, with at least one such size from low to high"
     raise PadError(f"{brief(entry)} is no range for {brief(name)}; {way_out}")

@@ -44,7 +44,8 @@ class Reach:
             return "at the declared sizes"
         if len(axes := self._axes_of(margin) or set()) == 1:
             (axis,) = axes
-            name, (low, high, multiple) = self._facts.input_axes[axis]
+            name, sizes = self._facts.input_axes[axis]
+            low, high, multiple = sizes.low, sizes.high, sizes.multiple
             with np.errstate(all="ignore"), contextlib.suppress(OverflowError):
                 self._define(margin)
                 if (hits := self._evaluate(margin) >= 0).any():
@@ -65,7 +66,8 @@ class Reach:
         while pending:
             symbol = pending[-1]
             if symbol in self._facts.input_axes:
-                low, high, multiple = self._facts.input_axes[symbol][1]
+                sizes = self._facts.input_axes[symbol][1]
+                low, high, multiple = sizes.low, sizes.high, sizes.multiple
                 last = int(min(high, low + _SCANNED * multiple)) // multiple
                 self._values[symbol] = np.minimum(low // multiple + np.arange(_SCANNED), last)
                 self._beyond.setdefault(symbol, unknown("count", last, bounds(symbol)[1]))

@@ -39,8 +39,9 @@ from anypad.onnx_graph.analysis.precision import (
     regroups_a_vast_value,
     stays_small,
 )
-from anypad.onnx_graph.analysis.ranges import Range, Ranges
+from anypad.onnx_graph.analysis.ranges import Ranges
 from anypad.onnx_graph.analysis.shapes import DISPUTED, output_shapes
+from anypad.sizes.ranges import Range
 from anypad.sizes.reals import NotUnderstood
 from anypad.sizes.symbols import SYMBOLS, Symbolic, bounds, terms, unknown
 
@@ -109,7 +110,8 @@ class Analysis:
             self.fixed_inputs = False
             name = None if isinstance(declared, int) else declared.value
             self.assumes_full_inputs |= name not in self._ranges
-            low, high, multiple = sizes = self._ranges.get(name or "", Range())
+            sizes = self._ranges.get(name or "", Range())
+            low, high, multiple = sizes.low, sizes.high, sizes.multiple
             label = name or "length"
             count = self._unknown(
                 label if multiple == 1 else f"({label}/{multiple})",

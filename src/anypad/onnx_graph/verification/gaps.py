@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from anypad.onnx_graph.analysis.ranges import Range, Ranges
+from anypad.onnx_graph.analysis.ranges import Ranges
+from anypad.sizes.ranges import Range
 
 _MOST_PROBES = 40
 _LONGEST_PERIOD = 64

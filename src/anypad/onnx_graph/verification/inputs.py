@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from anypad.core.errors import PadError, brief
-from anypad.onnx_graph.analysis.ranges import Dims, Range, Ranges, parse_ranges
+from anypad.onnx_graph.analysis.ranges import Dims, Ranges, parse_ranges
 from anypad.onnx_graph.reference import graphs
 from anypad.onnx_graph.verification.runtimes import Feed
+from anypad.sizes.ranges import Range
 
 _ALL_STEER = {"ConstantOfShape", "Range", "Loop", "Scan", "If", "OneHot"}
 _LATER_STEER = graphs.MOVERS - {"Concat", "Pad"} | {"GatherElements", "GatherND", "Resize", "TopK"}

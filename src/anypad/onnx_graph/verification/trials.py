@@ -165,8 +165,8 @@ class _Search:
 
     def ends(self, first: Trial) -> Iterator[Trial]:
         """A trial at each end of a stated range that no attempt has met."""
-        for name, (low, high, _) in self._ranges.items():
-            for end in (low, high) if high < math.inf else ():
+        for name, each in self._ranges.items():
+            for end in (each.low, each.high) if each.high < math.inf else ():
                 met = any(attempt.sizes[name] == end for attempt in self.attempts)
                 if not met and (trial := self._attempt(first.sizes | {name: int(end)}, 0)):
                     yield trial

@@ -143,7 +143,7 @@ class Verification:
     def _suit_the_target(self, dims: Dims | None) -> None:
         ranges = read_ranges(self._original.proto, dims)
         if self._backend.fixed_sizes:
-            sizes = {name: low for name, (low, high, _) in ranges.items() if low == high}
+            sizes = {name: each.low for name, each in ranges.items() if each.low == each.high}
             self._fixed = graphs.pinned(self._fixed, sizes)
         if self._backend.half_precision:
             self._share, self._share_alone = max(self._share and HALF, self._share, FLOAT), FLOAT

@@ -18,7 +18,6 @@ from anypad.lowering.report import Status
 from anypad.onnx_graph import files, sparse
 from anypad.onnx_graph.acceptance import Acceptance
 from anypad.onnx_graph.analysis.facts import Dimension, Origin
-from anypad.onnx_graph.analysis.ranges import Range
 from anypad.onnx_graph.analysis.walk import Analysis
 from anypad.onnx_graph.functions import Functions
 from anypad.onnx_graph.reader import PadNode, read_pads, spec_of
@@ -26,6 +25,7 @@ from anypad.onnx_graph.windows.plan import plan_window
 from anypad.onnx_graph.windows.reader import read_windows
 from anypad.onnx_graph.writing.draft import Draft
 from anypad.onnx_graph.writing.edit import Editor
+from anypad.sizes.ranges import Range
 from anypad.sizes.symbols import Symbolic, substitute, unknowns
 from anypad.targets.tvm.hooks import PAD_ENTRY, Expr, OnnxScope
 from anypad.targets.tvm.onnx_profile import BACKEND
