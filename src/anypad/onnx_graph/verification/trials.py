@@ -131,7 +131,7 @@ class _Search:
 
     def steps(self, first: Trial) -> Iterator[int]:
         """How many sizes above the smallest each further attempt lies."""
-        if all(low == high for low, high, _ in self._ranges.values()):
+        if all(each.low == each.high for each in self._ranges.values()):
             varied = any(v.use is not Use.DATA or v.dtype.kind in "biu" for v in self._inputs)  # type: ignore[union-attr]
             yield from [0] * (_ALWAYS if varied else 2)
             return
@@ -139,7 +139,7 @@ class _Search:
         # A model may take only multiples of its smallest size.
         counts = [size // self._ranges[name].multiple for name, size in first.sizes.items()]
         yield from (max(counts) * times for times in (1, 2))
-        ends = [(high - low) // k for low, high, k in self._ranges.values() if high < math.inf]
+        ends = [(r.high - r.low) // r.multiple for r in self._ranges.values() if r.high < math.inf]
         yield int(max(ends, default=2 * _ALWAYS))
         step = _ALWAYS
         while step < _LARGEST_STEP:
