@@ -15,6 +15,7 @@ from anypad.core.spec import MODES
 from anypad.torch import conv
 
 CONVOLUTIONS = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
+pytestmark = pytest.mark.usefixtures("seeded_on_one_thread")
 
 
 def whole(*shape):
@@ -22,11 +23,18 @@ def whole(*shape):
     return torch.randint(-4, 5, shape, dtype=torch.float64, requires_grad=True)
 
 
+def sources(n, pair, mode):
+    """Position `n` stands for the fill."""
+    fill = {"constant_values": n} if mode == "constant" else {}
+    return np.pad(np.arange(n), pair, mode, **fill)
+
+
 def reference(x, weight, bias, widths, modes, value=0, **options):
     for axis, pair, mode in zip(range(-len(widths), 0), widths, modes, strict=True):
         n = x.shape[axis]
-        fill = {"constant_values": n} if mode == "constant" else {}
-        index = torch.tensor(np.pad(np.arange(n), pair, mode, **fill))
+        first, second = (mode, mode) if isinstance(mode, str) else mode
+        start, rest = sources(n, pair, first)[: pair[0]], sources(n, pair, second)[pair[0] :]
+        index = torch.tensor(np.concatenate([start, rest]))
         x = torch.cat([x, torch.full_like(x.narrow(axis, 0, 1), value)], axis)
         x = x.index_select(axis, index)
     return CONVOLUTIONS[len(widths)](x, weight, bias, **options)
@@ -39,27 +47,20 @@ def saved_bytes(call):
     return sum(sizes)
 
 
-@pytest.fixture(autouse=True)
-def seeded_on_one_thread():
-    """On tiny tensors, torch's threads only wait for each other."""
-    threads = torch.get_num_threads()
-    torch.manual_seed(0)
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
-@pytest.mark.parametrize(("count", "cases"), [(1, 500), (2, 150), (3, 30)])
+@pytest.mark.parametrize(("count", "cases"), [(1, 800), (2, 200), (3, 30)])
 def test_random_borders_with_their_gradients(count, cases):
     rng = random.Random(count)
     for _ in range(cases):
         lengths, kernel, stride = (rng.choices(range(1, n), k=count) for n in (7, 5, 4))
         dilation = rng.choices([1, 1, 2, 3, 5, 7, 12, 23][: 11 - 3 * count], k=count)
         modes, groups, value = rng.choices(MODES, k=count), rng.choice([1, 2]), rng.choice([0, 3])
+        if rng.random() < 0.4:
+            modes = [(mode, rng.choice(MODES)) for mode in modes]
         widths = []
         for n, taps, gap in zip(lengths, kernel, dilation, strict=True):
             total = max((taps - 1) * gap + 1 - n, 0) + rng.randint(0, 9)
-            widths.append((before := rng.randint(0, total), total - before))
+            before = rng.randint(0, total)
+            widths.append((before, total - before))
         batch = rng.choice([(), (1,), (2,)])
         inputs = whole(*batch, 2, *lengths), whole(4, 2 // groups, *kernel), whole(4)
         options = {"stride": tuple(stride), "dilation": tuple(dilation), "groups": groups}

@@ -77,15 +77,42 @@ def test_it_says_what_it_could_not_switch():
         "own": Centred(1, 1, 3, padding=1),
         "pool": nn.MaxPool2d(3, padding=1),
         "line": nn.Conv1d(1, 1, 3, padding=1),
+        "corners": nn.UpsamplingBilinear2d(scale_factor=2),
+        "patches": nn.Unfold(3, padding=1),
+        "borderless": nn.Sequential(nn.MaxPool2d(2), nn.Upsample(4), nn.MaxUnpool2d(3, 2, 1)),
     }
     model = nn.ModuleDict(layers)
     switched = set_padding(model, ("wrap", "edge"))
-    assert switched.changed == ("plain",)
-    assert list(switched.skipped) == ["up", "own", "pool", "line"]
-    assert "transposed" in switched.skipped["up"]
+    assert switched.changed == ("plain", "up", "pool")
+    assert list(switched.skipped) == ["own", "line", "corners", "patches"]
+    assert "align_corners" in switched.skipped["corners"]
+    del model["patches"]
     chosen = set_padding(model, "wrap", where=lambda name, layer: name == "line")
     assert (chosen.changed, chosen.skipped) == (("line",), {})
     assert model["plain"].padding_mode == ("circular", "replicate")
+
+
+def test_where_picks_the_convolutions_and_zeros_gives_every_layer_back():
+    model = nn.Sequential(
+        nn.Conv2d(1, 1, 3, padding=1),
+        nn.ConvTranspose2d(1, 1, 3),
+        nn.AvgPool2d(2, ceil_mode=True),
+        nn.Upsample(8, mode="bilinear"),
+    )
+    attributes = [dict(vars(layer)) for layer in model]
+    convolutions = set_padding(model, "wrap", where=lambda _, layer: isinstance(layer, nn.Conv2d))
+    assert convolutions.changed == ("0",)
+    assert set_padding(model, {-1: ("reflect", "edge")}).changed == ("0", "1", "2", "3")
+    assert model[2].padding_mode == ("zeros", ("reflect", "replicate"))
+    set_padding(model, "zeros")
+    assert [vars(layer) for layer in model] == attributes
+
+
+def test_the_result_is_pickled_with_its_model():
+    model = network()[:3]
+    model, switched = pickle.loads(pickle.dumps((model, set_padding(model, "symmetric"))))
+    switched.undo()
+    assert b"anypad" not in pickle.dumps(model)
 
 
 def test_a_bad_mode_changes_nothing():
@@ -109,5 +136,6 @@ def test_padding_as_torch_takes_it_and_an_input_with_no_batch(padding):
     assert (switched.changed, list(switched.skipped)) == (("0",), ["2"])
     wrapped = nn.functional.pad(x, [1] * 4, "circular")
     want = nn.functional.conv2d(wrapped, model[0].weight, model[0].bias).relu()
-    torch.testing.assert_close(got := model(x), want)
+    got = model(x)
+    torch.testing.assert_close(got, want)
     torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (got, want)))

@@ -3,7 +3,7 @@
 # These classes are pickled with users' models, so they must run on the attributes that every
 # earlier release stored.
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,17 @@ from anypad.api import pad
 from anypad.compat.torch import pad as pad_as_torch
 from anypad.core.arguments import Axes, Interior, Modes, Widths, is_sequence, parse_integer
 from anypad.core.errors import PadError, brief
-from anypad.torch.checks import check_fill, check_pad
+from anypad.torch.pad_checks import check_fill, check_pad
 
 
 class Pad(nn.Module):
-    """`anypad.pad` as a module. A tensor `value` is a buffer, and a `Parameter` is learned."""
+    """`anypad.pad` as a module. Each tensor in `value` is a buffer, and a `Parameter` is learned.
+
+    Tensors inside a dict or a tuple are registered as `value_0`, `value_1` and so on.
+    """
+
+    # Version 1 left the tensors inside a dict or a tuple out of the state dict.
+    _version = 2
 
     def __init__(
         self,
@@ -29,14 +35,31 @@ class Pad(nn.Module):
         interior: Interior = 0,
     ) -> None:
         super().__init__()
-        self.widths, self.mode, self.axes, self.interior = map(
-            _plain, (widths, mode, axes, interior)
-        )
+        self.widths = _plain(widths)
+        self.mode = _plain(mode)
+        self.axes = _plain(axes)
+        self.interior = _plain(interior)
         check_pad(self.widths, self.mode, value, self.axes, self.interior)
-        if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
-            self.register_buffer("value", value)
+        if isinstance(value, Tensor):
+            self._register("value", value)
+            return
+        # In a dict, an array is one colour and a tuple is two sides, so arrays must stay.
+        value = value if isinstance(value, Mapping) else _plain(value)
+        names: dict[int, str] = {}
+
+        def register(entry: Any) -> Any:
+            if not isinstance(entry, Tensor):
+                return entry
+            if id(entry) not in names:
+                names[id(entry)] = f"value_{len(names)}"
+                self._register(names[id(entry)], entry)
+            return names[id(entry)]
+
+        layout = _map_entries(register, value)
+        if names:
+            self.value_layout = layout
         else:
-            self.value = value if isinstance(value, Mapping) else _plain(value)
+            self.value = value
 
     def forward(self, input: Tensor) -> Any:
         return pad(
@@ -44,10 +67,49 @@ class Pad(nn.Module):
         )
 
     def extra_repr(self) -> str:
-        options = {"value": self.value, "axes": self.axes, "interior": self.interior}
-        usual = {"value": "0", "axes": "None", "interior": "0"}
-        given = [f"{k}={brief(v)}" for k, v in options.items() if brief(v) != usual[k]]
-        return ", ".join([repr(self.widths), repr(self.mode), *given])
+        shown = [repr(self.widths), repr(self.mode)]
+        for name, default in (("value", "0"), ("axes", "None"), ("interior", "0")):
+            text = brief(getattr(self, name))
+            if text != default:
+                shown.append(f"{name}={text}")
+        return ", ".join(shown)
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "value" or "value_layout" not in self.__dict__:
+            return super().__getattr__(name)
+        # `.to()`, DataParallel and parametrizations replace the tensors, so look them up each time.
+        return _map_entries(self._look_up, self.value_layout)
+
+    def _look_up(self, entry: Any) -> Any:
+        return getattr(self, entry) if isinstance(entry, str) else entry
+
+    def _register(self, name: str, tensor: Tensor) -> None:
+        if isinstance(tensor, nn.Parameter):
+            self.register_parameter(name, tensor)
+        else:
+            self.register_buffer(name, tensor)
+
+    def _load_from_state_dict(  # type: ignore[override]
+        self,
+        state: dict[str, Any],
+        prefix: str,
+        metadata: dict[str, Any],
+        strict: bool,
+        missing: list[str],
+        *others: Any,
+    ) -> None:
+        super()._load_from_state_dict(state, prefix, metadata, strict, missing, *others)
+        if metadata.get("version") == 1:
+            missing[:] = [key for key in missing if not key.startswith(f"{prefix}value_")]
+
+
+def _map_entries(function: Callable[[Any], Any], value: Any) -> Any:
+    """The same nesting of dicts and sequences, with the function's result for each entry."""
+    if isinstance(value, Mapping):
+        return {key: _map_entries(function, entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return tuple(_map_entries(function, entry) for entry in value)
+    return function(value)
 
 
 def _plain(argument: Any) -> Any:
@@ -76,7 +138,8 @@ class _DropIn(nn.Module):
         else:
             padding = parse_integer(padding, "a width")
         super().__init__(padding, *args, **options)
-        if (value := getattr(self, "value", None)) is not None:
+        value = getattr(self, "value", None)
+        if value is not None:
             check_fill(value, single=True)
 
     def forward(self, input: Tensor) -> Any:

@@ -63,3 +63,7 @@ quantized_by_channel = private("torch:_make_per_channel_quantized_tensor")
 has_kernel_for = private("torch._C:_dispatch_has_kernel_for_dispatch_key")
 CONV_METHOD = "_conv_forward"
 """The method of torch's convolution layers that pads and convolves."""
+OUTPUT_PADDING_METHOD = "_output_padding"
+"""The method of torch's transposed convolutions that turns `output_size` into an output padding."""
+REPLICATE_METHOD = "_replicate_for_data_parallel"
+"""The method of a module that makes DataParallel's shallow copy of it."""
