@@ -8,7 +8,7 @@ import weakref
 import pytest
 import torch
 from torch import nn
-from torch.nn.utils import parametrizations, parametrize
+from torch.nn.utils import parametrize
 
 from anypad.torch import Pad, set_padding
 
@@ -89,7 +89,8 @@ def test_a_shallow_copy_uses_its_own_weights_and_settings(kind, how):
 @pytest.mark.parametrize("switch_first", [True, False])
 @pytest.mark.parametrize("kind", ["conv", "transposed"])
 def test_parametrizations_come_and_go(kind, switch_first):
-    layer = parametrizations.weight_norm(build(kind, "symmetric" if switch_first else "zeros"))
+    layer = build(kind, "symmetric" if switch_first else "zeros")
+    parametrize.register_parametrization(layer, "weight", nn.Hardtanh())
     if not switch_first:
         set_padding(layer, "symmetric")
     twin, want = copy.deepcopy(layer), build(kind)(X)

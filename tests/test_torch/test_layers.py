@@ -93,7 +93,9 @@ def test_random_transposed_convolutions(count, cases):
         wide, added = extended(x, modes, [WIDE] * count)
         want = cropped(layer(wide), np.multiply(added, stride), layer(x).shape)
         inputs = [x, *ours.parameters()], [x, *layer.parameters()]
-        assert_same_with_gradients(ours(x, output_size=size), want, *inputs, (layer, x.shape, modes))
+        assert_same_with_gradients(
+            ours(x, output_size=size), want, *inputs, (layer, x.shape, modes)
+        )
 
 
 def random_pool(rng, count):
@@ -188,7 +190,11 @@ def test_double_backward_and_forward_mode():
 
 
 def test_a_transposed_convolution_keeps_no_padded_copy():
-    layer, x, sizes = switched(nn.ConvTranspose2d(2, 2, 4, 2, 1), "wrap"), torch.ones(1, 2, 5, 5), []
+    layer, x, sizes = (
+        switched(nn.ConvTranspose2d(2, 2, 4, 2, 1), "wrap"),
+        torch.ones(1, 2, 5, 5),
+        [],
+    )
     with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.nbytes), lambda t: t):
         layer(x)
     assert sum(sizes) == x.nbytes + layer.weight.nbytes

@@ -89,7 +89,7 @@ class Pad(nn.Module):
         else:
             self.register_buffer(name, tensor)
 
-    def _load_from_state_dict(  # type: ignore[override]
+    def _load_from_state_dict(
         self,
         state: dict[str, Any],
         prefix: str,

@@ -40,7 +40,9 @@ def spatial_entries(entries: Mapping[Any, Any], rank: int, count: int, default: 
 
 def per_axis(setting: Any, count: int) -> tuple[Any, ...]:
     """A layer's setting for each spatial axis. torch repeats a single one."""
-    entries = tuple(setting) if is_sequence(setting) else (setting,)
+    # Dynamo cannot ask a symbolic number whether it is a sequence.
+    is_single = isinstance(setting, (int, float)) or not is_sequence(setting)
+    entries = (setting,) if is_single else tuple(setting)
     return entries * count if len(entries) == 1 else entries
 
 

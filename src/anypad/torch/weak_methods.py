@@ -10,6 +10,7 @@ it anew.
 import inspect
 import weakref
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 from torch import nn
@@ -35,9 +36,13 @@ class WeakMethod:
     def __reduce__(self) -> tuple[Any, ...]:
         return WeakMethod, (self.func, self.module())
 
+    # torch.export reads these two of a module's `forward`.
+    @property
+    def __code__(self) -> CodeType:
+        return self.func.__code__
+
     @property
     def __signature__(self) -> inspect.Signature:
-        """torch.export matches a module's arguments to its declared sizes by these names."""
         parameters = list(inspect.signature(self.func).parameters.values())
         return inspect.Signature(parameters[1:])
 
