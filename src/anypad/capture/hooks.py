@@ -327,3 +327,23 @@ def allow_guards(shape_env: Any) -> None:
 def size_function(name: str) -> Any:
     """One of torch's SymPy functions for sizes."""
     return getattr(_functions, name)
+
+
+def is_operator(function: Any) -> bool:
+    return isinstance(function, torch._ops.OpOverload)
+
+
+def bound_arguments(operator: Any, args: Any, kwargs: Any) -> tuple[dict[str, Any], int]:
+    """All of an operator's arguments by name, with defaults, and how many may be positional."""
+    declared = operator._schema.arguments
+    named = {each.name: kwargs.get(each.name, each.default_value) for each in declared}
+    named.update(zip(named, args, strict=False))
+    return named, sum(not each.kwarg_only for each in declared)
+
+
+def written_arguments(node: Any) -> list[Any]:
+    """What a node gives its operator to write to."""
+    if not writes_in_place(node):
+        return []
+    given, declared = named_arguments(node), node.target._schema.arguments
+    return [given.get(each.name) for each in declared if each.is_write]

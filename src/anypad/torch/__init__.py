@@ -9,6 +9,7 @@ except ImportError as error:
 
 from anypad.torch.convolution import conv
 from anypad.torch.exporting import export
+from anypad.torch.masked_module import masked
 from anypad.torch.pad_modules import (
     CircularPad1d,
     CircularPad2d,
@@ -48,5 +49,6 @@ __all__ = [
     "ZeroPad3d",
     "conv",
     "export",
+    "masked",
     "set_padding",
 ]
