@@ -3,6 +3,7 @@
 import builtins
 import copy
 import inspect
+import queue
 import re
 import subprocess
 import sys
@@ -242,19 +243,19 @@ def test_the_module_and_torch_are_left_as_they_were(error):
 
 
 def test_another_thread_runs_the_same_class_meanwhile():
-    results = []
+    results = queue.SimpleQueue()
 
     class Padding(nn.Module):
         def forward(self, x, spawn=True):
             if spawn:
-                thread = threading.Thread(target=lambda: results.append(other(signal(6), False)))
+                thread = threading.Thread(target=lambda: results.put(other(signal(6), False)))
                 thread.start()
                 thread.join()
             return to_multiple(x)
 
     other = Padding()
     assert not export(Padding(), (signal(9),), ({0: Dim("n")},))[1]
-    assert results[0].tolist() == [1, 2, 3, 4, 5, 6, 0, 0]
+    assert results.get().tolist() == [1, 2, 3, 4, 5, 6, 0, 0]
 
 
 def test_the_program_loads_and_runs_without_anypad(tmp_path):

@@ -1,4 +1,4 @@
-"""A torch module to a program that is right at every declared size."""
+"""Capture a torch module as a program, with its branches on sizes merged or announced."""
 
 from anypad.core.peers import require_recent
 

@@ -1,6 +1,7 @@
-"""A merged pad always copies, where the arm that skips it gives the same memory.
+"""Notice when the model can tell a merged pad's copy from the tensor that eager torch would keep.
 
-That shows only if one of the two tensors is written to, and the other is read afterwards.
+A merged pad always copies, where the arm that skips it gives the same tensor. That shows if one of
+the two is written to and the other is read afterwards, or if the model asks whether they are one.
 """
 
 from collections.abc import Iterable
@@ -15,19 +16,21 @@ class Retry(BaseException):
     """Capture again, without merging this line or reading this buffer as a size."""
 
 
-class Copies:
+class Aliasing:
     def __init__(self) -> None:
         self._twins: dict[int, list[tuple[int, str]]] = {}
+        """For each storage, those that eager torch may share with it, and the merge's line."""
         self._stale: dict[int, str] = {}
-        self._alive: list[torch.Tensor] = []
+        self._tensors: dict[int, tuple[torch.Tensor, str]] = {}
+        """By `id`, each tensor whose identity a merge may have changed."""
         self._containers: list[tuple[Any, list[Any], str]] = []
 
     def note(self, origin: torch.Tensor, copy: torch.Tensor, source: str) -> None:
-        a, b = hooks.storage_of(origin), hooks.storage_of(copy)
-        if a != b:
-            self._alive += origin, copy
-            self._twins.setdefault(a, []).append((b, source))
-            self._twins.setdefault(b, []).append((a, source))
+        self._tensors |= {id(origin): (origin, source), id(copy): (copy, source)}
+        old, new = hooks.storage_of(origin), hooks.storage_of(copy)
+        if old != new:
+            self._twins.setdefault(old, []).append((new, source))
+            self._twins.setdefault(new, []).append((old, source))
 
     def note_containers(self, containers: Iterable[Any], source: str) -> None:
         """A merged list or dict is a copy too, which is right only if none of them changes."""
@@ -38,12 +41,18 @@ class Copies:
             if list(map(id, _entries(container))) != list(map(id, entries)):
                 raise Retry(source)
 
+    def check_identity_unused(self, *values: Any) -> None:
+        """The model is about to tell these objects apart, or to tell one from all others."""
+        merged = self._tensors | {id(each): (each, line) for each, _, line in self._containers}
+        if all(id(value) in merged for value in values):
+            raise Retry(merged[id(values[0])][1])
+
     def written(self, tensor: torch.Tensor) -> None:
-        seen = [hooks.storage_of(tensor)]
-        for storage in seen:
+        reached = [hooks.storage_of(tensor)]
+        for storage in reached:
             for twin, source in self._twins.get(storage, ()):
-                if twin not in seen:
-                    seen.append(twin)
+                if twin not in reached:
+                    reached.append(twin)
                     self._stale[twin] = source
 
     def read(self, values: Any) -> None:

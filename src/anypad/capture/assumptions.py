@@ -1,4 +1,4 @@
-"""What a capture assumes about sizes: each question that it asks is proved, harmless or kept."""
+"""Answer torch's questions about sizes, and record each answer that the ranges do not prove."""
 
 import contextlib
 import re
@@ -52,7 +52,17 @@ class Doubt:
     condition: Expr = sympy.false
 
 
+@dataclass(frozen=True)
+class _Kept:
+    assumption: Assumption
+    breaks_at: Point | None
+    is_limit: bool
+    """Whether it only says which of the sizes that the user left open the module takes."""
+
+
 class Guards:
+    """The assumptions of one capture."""
+
     def __init__(self, sizes: Sizes, general: bool) -> None:
         self.sizes, self.domain = sizes, sizes.domain
         envs = (hooks.shape_env_of(axis.length) for axis in sizes.axis_of.values())
@@ -68,8 +78,10 @@ class Guards:
         """Answers in the place of the example while the arms of a branch are explored."""
         self.held: list[list[Assumption]] = []
         """For each test being evaluated, the assumptions that a merge may yet make needless."""
-        self._hooks, self._tidy = contextlib.ExitStack(), False
-        self._kept: dict[Assumption, tuple[Point | None, bool]] = {}
+        self._hooks = contextlib.ExitStack()
+        self._tidy = False
+        self._kept: dict[Assumption, _Kept] = {}
+        self._unknowns: list[Doubt] = []
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -113,12 +125,21 @@ class Guards:
     def keep(self, assumption: Assumption, tell_torch: bool = True) -> None:
         """From here on the capture relies on it, and the program checks it."""
         condition = assumption.condition
-        if self._proves(condition) if tell_torch else self.domain.proves(condition):
+        proves = self._proves if tell_torch else self.domain.proves
+        if proves(condition):
             return
-        self._kept[assumption] = self.domain.witness(~condition), self._is_limit(assumption)
+        breaks_at = self.domain.witness(~condition)
+        self._kept[assumption] = _Kept(assumption, breaks_at, self._is_limit(assumption))
         if tell_torch:
-            hooks.ask_torch(self._shape_env, to_torch(condition), True)
+            for part in sympy.And.make_args(condition):
+                hooks.ask_torch(self._shape_env, to_torch(part), True)
         self.domain.assume(condition)
+
+    def note_unknown(self, reason: str, source: str = "") -> None:
+        """The capture may differ from the module, for a reason that is no condition on sizes."""
+        doubt = Doubt(source or source_lines.current_line(), reason, None)
+        if doubt not in self._unknowns:
+            self._unknowns.append(doubt)
 
     def release(self, depth: int) -> list[Assumption]:
         """What is held from this depth on. An exception may have left deeper tests open."""
@@ -129,29 +150,29 @@ class Guards:
         """After the module has run."""
         for assumption in self.release(0):
             self.keep(assumption)
-        if self._shape_env is not None:
-            for condition in map(
-                self.sizes.read, hooks.recorded(self._shape_env, self.domain.spans)
-            ):
-                # Only what can be refuted: torch also writes the kept guards in other forms.
-                if self.sizes.knows(condition) and self.domain.possible(~condition):
-                    self.keep(Assumption(condition, ""), tell_torch=False)
-            if self._kept:
-                hooks.allow_guards(self._shape_env)
+        if self._shape_env is None:
+            return
+        for recorded in hooks.recorded(self._shape_env, self.domain.spans):
+            condition = self.sizes.read(recorded)
+            # Only what can be refuted: torch also writes the kept guards in other forms.
+            if self.sizes.knows(condition) and self.domain.possible(~condition):
+                self.keep(Assumption(condition, ""), tell_torch=False)
+        if self._kept:
+            hooks.allow_guards(self._shape_env)
 
     def doubts(self) -> list[Doubt]:
-        found = [
-            Doubt("", f"the capture fixed {axis.name} at the example's {axis.length}", None)
-            for axis in self.sizes.axes
-            if type(axis.length) is int
-            and axis.must_vary
-            and (axis.low or 1, axis.high) != (axis.length,) * 2
-        ]
-        for assumption, (point, limit) in self._kept.items():
-            if not limit:
+        found = []
+        for axis in self.sizes.axes:
+            has_one_size = (axis.low or 1) == axis.high
+            if type(axis.length) is int and axis.must_vary and not has_one_size:
+                words = f"the capture fixed {axis.name} at the example's {axis.length}"
+                found.append(Doubt("", words, None))
+        for kept in self._kept.values():
+            if not kept.is_limit:
+                assumption, point = kept.assumption, kept.breaks_at
                 words = self._in_words(assumption, point)
                 found.append(Doubt(assumption.source, words, point, assumption.condition))
-        return found
+        return found + self._unknowns
 
     def announce(self, stacklevel: int) -> None:
         for doubt in self.doubts():
@@ -160,13 +181,13 @@ class Guards:
 
     def limits(self) -> list[Expr]:
         """What the module itself needs of the sizes that the user left open."""
-        return [assumption.condition for assumption, (_, limit) in self._kept.items() if limit]
+        return [kept.assumption.condition for kept in self._kept.values() if kept.is_limit]
 
     def _in_words(self, assumption: Assumption, point: Point | None) -> str:
         who = "the module needs" if assumption.required else "the capture assumed"
         who = "the export holds only if" if assumption.exported else who
         start = f"{who} {self.sizes.words(assumption.condition)}"
-        why = f" ({assumption.why})" * bool(assumption.why)
+        why = f" ({assumption.why})" if assumption.why else ""
         if point is None:
             return f"{start}, which could not be proved for the declared sizes{why}"
         return f"{start}, which is false at {self.sizes.label(point)}{why}"
@@ -178,8 +199,10 @@ class Guards:
             return False
         if all(axis.open for axis in axes.values()):
             return True
-        if condition.func is sympy.Eq and all(side.is_Symbol for side in condition.args):
-            return not all(axis.root for axis in axes.values())
+        gap = condition.lhs - condition.rhs if condition.func is sympy.Eq else None
+        if gap is not None and len(axes) > 1 and gap.is_polynomial():
+            # An axis with no name may be another axis, or the sum of others.
+            return any(not axis.root and gap.diff(s) in (1, -1) for s, axis in axes.items())
         floors = [s >= spans[s].example for s, axis in axes.items() if axis.low is None]
         return bool(floors) and self.domain.proves(condition, sympy.And(*floors))
 
@@ -188,7 +211,8 @@ class Guards:
         return self.operator.startswith("squeeze")
 
     def _proves(self, condition: Expr) -> bool:
-        if (possible := self.domain.possible(~condition)) is not None:
+        possible = self.domain.possible(~condition)
+        if possible is not None:
             return not possible
         if condition in self.domain.given:
             return True
@@ -201,11 +225,15 @@ class Guards:
             self.keep(assumption)
 
     def _fact(self, expr: Expr) -> Any:
-        if not _is_condition(expr) or not self.sizes.knows(question := self.sizes.read(expr)):
+        """The answer at every size, None if there are both, and NotImplemented to ask torch."""
+        question = self.sizes.read(expr) if _is_condition(expr) else None
+        if question is None or not self.sizes.knows(question):
             return NotImplemented
         answer = bool(self.domain.at_example(question))
         otherwise = self.domain.possible(~question if answer else question)
-        return NotImplemented if otherwise is None else None if otherwise else answer
+        if otherwise is None:
+            return NotImplemented
+        return None if otherwise else answer
 
     def _evaluate(
         self,
@@ -216,6 +244,7 @@ class Guards:
         fallback_value: bool | None = None,
         **options: Any,
     ) -> Any:
+        """Stands in for torch's `evaluate_expr`."""
         question = self.sizes.read(expr)
         if self.decide is not None:
             return sympy.sympify(self.decide(question))

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import functools
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
@@ -24,6 +25,7 @@ require_names(
     _SHAPE_ENV + "_suppress_guards_tls",
     _SHAPE_ENV + "produce_guards",
     _SHAPE_ENV + "replace",
+    "torch.fx.experimental.symbolic_shapes:make_symbol",
     "torch.nn:Module._call_impl",
     "torch._dispatch.python:enable_python_dispatcher",
     "torch._subclasses.fake_tensor:FakeTensor",
@@ -60,8 +62,29 @@ BranchOnData = symbolic_shapes.GuardOnDataDependentSymNode
 Hint: Any = _dims._DimHint
 EXPORTERS = ("torch.export._trace", "torch.export.exported_program", "torch.onnx")
 """The modules that start a capture."""
+CHECKS = (torch._assert, torch._check)
+MODULE_TABLES = ("_buffers", "_parameters", "_modules")
 ASSERT_SCALAR = torch.ops.aten._assert_scalar.default
 ASSERT_METADATA = torch.ops.aten._assert_tensor_metadata.default
+_IN_PLACE_OPERATORS = {
+    f"__i{name}__"
+    for name in [
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "truediv",
+        "floordiv",
+        "mod",
+        "pow",
+        "and",
+        "or",
+        "xor",
+        "lshift",
+        "rshift",
+    ]
+}
+_TORCH_LOCK = threading.RLock()
 _combine_args = private("torch.export.dynamic_shapes:_combine_args")
 _tree_map_with_path = private("torch.export.dynamic_shapes:_tree_map_with_path")
 _check_dynamic_shapes = private("torch.export.dynamic_shapes:_check_dynamic_shapes")
@@ -106,8 +129,48 @@ def holds_data(tensor: torch.Tensor) -> bool:
 
 def stored_number(tensor: torch.Tensor) -> Any:
     """The element of a real tensor, read without the capture seeing it."""
-    with _disable_current_modes(), torch._C.DisableTorchFunction():
+    with real_tensors():
         return tensor.item()
+
+
+@contextlib.contextmanager
+def real_tensors() -> Iterator[None]:
+    """Operators run as in eager torch, unseen by the capture."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
+        yield
+
+
+def exclusive() -> contextlib.AbstractContextManager[Any]:
+    """torch's tracers set flags and patch classes for the whole process, so they take turns."""
+    return _TORCH_LOCK
+
+
+@contextlib.contextmanager
+def outside_inference_mode() -> Iterator[None]:
+    """In that mode torch does not count the writes to a tensor."""
+    with_gradients = torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.set_grad_enabled(with_gradients):
+        yield
+
+
+def is_operator(function: Any) -> bool:
+    """Whether a torch function mode sees each call of it."""
+    if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return True
+    name = getattr(function, "__name__", "")
+    if function is getattr(torch._C._VariableFunctions, name, None):
+        return True
+    owners = (torch.Tensor, torch.nn.functional)
+    return any(function is getattr(owner, name, None) for owner in owners)
+
+
+def is_in_place(name: str, kwargs: dict[str, Any]) -> bool:
+    """Whether a call of torch's function writes into its first argument, or into `out`."""
+    if kwargs.get("inplace") or kwargs.get("out") is not None:
+        return True
+    if name.endswith("__"):
+        return name == "__setitem__" or name in _IN_PLACE_OPERATORS
+    return name.endswith("_")
 
 
 def storage_of(tensor: torch.Tensor) -> int:
@@ -119,12 +182,21 @@ def storage_of(tensor: torch.Tensor) -> int:
 def writes_to(tensor: torch.Tensor) -> int:
     """A count that rises with each write to the tensor or to a view of it."""
     with torch._C.DisableTorchFunction():
-        return 0 if tensor.is_inference() else int(tensor._version)
+        if tensor.is_inference():
+            return int(getattr(tensor.untyped_storage(), "anypad_writes", 0))
+        return int(tensor._version)
+
+
+def count_write(tensor: torch.Tensor) -> None:
+    """torch keeps no count for a tensor that was made under `inference_mode`."""
+    with torch._C.DisableTorchFunction():
+        if tensor.is_inference() and isinstance(tensor, FakeTensor):
+            vars(tensor.untyped_storage())["anypad_writes"] = writes_to(tensor) + 1
 
 
 def tables_of(module: torch.nn.Module) -> list[dict[Any, Any]]:
     """Where a module keeps what is no plain attribute."""
-    return [module._buffers, module._parameters, module._modules]
+    return [vars(module)[name] for name in MODULE_TABLES]
 
 
 def copy_buffers(module: torch.nn.Module) -> None:
@@ -178,6 +250,21 @@ def hooks_of(module: torch.nn.Module) -> list[dict[int, Any]]:
 def ones_as_symbols(on: bool) -> Any:
     """A context in which an example's length of 1 may be dynamic."""
     return _config.patch(backed_size_oblivious=on)  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def symbols_from_zero() -> Iterator[None]:
+    """torch's symbols are positive, so SymPy would settle `n == 0` before anything saw it."""
+    make_symbol = symbolic_shapes.make_symbol  # type: ignore[attr-defined]
+
+    def make_from_zero(*args: Any, positive: Any = None, **options: Any) -> Any:
+        return make_symbol(*args, **options, **({"nonnegative": True} if positive else {}))
+
+    vars(symbolic_shapes)["make_symbol"] = make_from_zero
+    try:
+        yield
+    finally:
+        vars(symbolic_shapes)["make_symbol"] = make_symbol
 
 
 def around_call(module: torch.nn.Module, around: Callable[..., Any]) -> None:
@@ -303,8 +390,10 @@ def recorded(shape_env: Any, symbols: Any) -> Iterator[Expr]:
     yield from (guard.expr for guard in shape_env.guards)
     for symbol in symbols:
         span = shape_env.var_to_range[symbol]
-        yield from [symbol >= span.lower] if span.lower > 2 else []
-        yield from [symbol <= span.upper] if span.upper < sys.maxsize - 1 else []
+        if span.lower > 2:
+            yield symbol >= span.lower
+        if span.upper < sys.maxsize - 1:
+            yield symbol <= span.upper
 
 
 def allow_guards(shape_env: Any) -> None:

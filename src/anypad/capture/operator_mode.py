@@ -1,4 +1,4 @@
-"""The mode that sees each of torch's operators before the capture does."""
+"""See each of torch's operators before the capture does, and keep its sizes symbolic."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +9,7 @@ from torch.overrides import TorchFunctionMode
 from anypad.api import pad
 from anypad.capture import hooks
 from anypad.capture.assumptions import name_of
+from anypad.capture.branches import unrepeatable
 from anypad.capture.dims import expression
 from anypad.capture.session import Session
 from anypad.capture.symbolic_pads import closed_widths, from_start
@@ -18,6 +19,7 @@ _METADATA |= {"is_cuda", "layout", "requires_grad", "is_nested", "is_quantized",
 _READINGS = {"item": lambda x: x, "__bool__": bool, "__int__": int, "__index__": int}
 _TAKE_SIZES = {
     *("pad", "constant_pad_nd", "__getitem__", "narrow", "view", "reshape", "expand", "repeat"),
+    "__setitem__",
     *("zeros", "ones", "full", "new_zeros", "new_ones", "new_full", "arange", "unfold", "roll"),
 }
 
@@ -32,10 +34,14 @@ def _max_pool1d(
     return_indices: bool = False,
 ) -> Any:
     """torch's own fixes the length. With indices, it calls another function, which does not."""
-    given = (kernel_size, 1), (stride or kernel_size, 1), (padding, 0), (dilation, 1)
-    pairs: Any = ([row, *([n] if isinstance(n, int) else n)] for n, row in given)
+
+    def with_row(row: int, setting: Any) -> list[int]:
+        return [row, setting] if isinstance(setting, int) else [row, *setting]
+
     pool: Any = torch.nn.functional.max_pool2d
-    return pool(x.unsqueeze(-2), *pairs, ceil_mode).squeeze(-2)
+    window = with_row(1, kernel_size), with_row(1, stride or kernel_size)
+    spacing = with_row(0, padding), with_row(1, dilation)
+    return pool(x.unsqueeze(-2), *window, *spacing, ceil_mode).squeeze(-2)
 
 
 class Operators(TorchFunctionMode):
@@ -50,41 +56,50 @@ class Operators(TorchFunctionMode):
         if torch.compiler.is_dynamo_compiling() or name in _METADATA or name.startswith("sym_"):
             return func(*args, **kwargs)
         scalars = session.scalars
-        reads = name in _READINGS and not args[0].is_floating_point()
-        if reads and (number := scalars.value(args[0])) is not None:
-            session.change()
-            return _READINGS[name](number)
+        if name in _READINGS and not args[0].is_floating_point():
+            number = scalars.value(args[0])
+            if number is not None:
+                session.change()
+                return _READINGS[name](number)
+        if any(isinstance(x, unrepeatable.Unrepeatable) for x in (*args, *kwargs.values())):
+            unrepeatable.announce()
         follows = scalars.follows(name, args, kwargs)
         if session.arm is not None and not follows:
             return session.arm.run(name, args, kwargs)
         if name in _TAKE_SIZES:
             args, kwargs = self._with_sizes(name, args, kwargs)
-        if name == "pad" and (widths := self._wrapping(*args, **kwargs)):
-            func, args, kwargs = pad, (args[0], widths, "wrap"), {}
+        wrapping = self._wrapping(*args, **kwargs) if name == "pad" else None
+        if wrapping:
+            func, args, kwargs = pad, (args[0], wrapping, "wrap"), {}
         if name == "max_pool1d" and isinstance(args[0].shape[-1], torch.SymInt):
             func = _max_pool1d
-        session.copies.read((args, kwargs))
-        target = kwargs.get("out", args[0] if args else None)
-        writes = hooks.writes_to(target) if isinstance(target, torch.Tensor) else None
+        session.aliasing.read((args, kwargs))
         result = self._run(name, func, args, kwargs)
         if name == "contiguous" and result is args[0] and session.guards.relied_on_layout:
             # It is contiguous in the example alone, so the program has to copy it.
             layout = {"memory_format": torch.contiguous_format, **kwargs}
             result = self._run("clone", torch.clone, args[:1], layout)
-        if writes is not None and writes != hooks.writes_to(target):
-            session.copies.written(target)
+        if hooks.is_in_place(name, kwargs):
+            self._note_writes(kwargs.get("out") if "out" in kwargs else [*args, kwargs][0])
         if follows:
             scalars.follow(name, args, kwargs, result)
         return result
+
+    def _note_writes(self, targets: Any) -> None:
+        for target in hooks.pytree.tree_leaves(targets):
+            if isinstance(target, torch.Tensor):
+                hooks.count_write(target)
+                self._session.aliasing.written(target)
 
     def _run(self, name: str, func: Any, args: Sequence[Any], kwargs: Any) -> Any:
         with self._session.guards.inside(name, args):
             return func(*args, **kwargs)
 
     def _with_sizes(self, name: str, args: Sequence[Any], kwargs: Any) -> tuple[Any, Any]:
+        """The arguments of an operator that takes sizes, in forms that assume the least."""
         session = self._session
-        own = int(name not in ("zeros", "ones", "full", "arange"))
-        args = [*args[:own], *map(self._unwrapped, args[own:])]
+        tensors = 0 if name in ("zeros", "ones", "full", "arange") else 1
+        args = [*args[:tensors], *map(self._unwrapped, args[tensors:])]
         kwargs = {key: self._unwrapped(value) for key, value in kwargs.items()}
         if "pad" in name and len(args) > 1:
             floats = any(
@@ -94,7 +109,7 @@ class Operators(TorchFunctionMode):
             if floats or session.changed:
                 session.change()
                 args[1] = closed_widths(session.sizes, args[0], args[1])
-        elif name == "__getitem__":
+        elif name in ("__getitem__", "__setitem__"):
             args[1] = self._with_known_signs(args[0], args[1])
         return args, kwargs
 
@@ -104,13 +119,11 @@ class Operators(TorchFunctionMode):
             return type(value)(map(self._unwrapped, value))
         if isinstance(value, slice):
             return slice(*self._unwrapped([value.start, value.stop, value.step]))
-        if (
-            isinstance(value, torch.Tensor)
-            and (size := self._session.scalars.integer(value)) is not None
-        ):
-            self._session.change()
-            return size
-        return value
+        size = self._session.scalars.integer(value) if isinstance(value, torch.Tensor) else None
+        if size is None:
+            return value
+        self._session.change()
+        return size
 
     def _with_known_signs(self, x: torch.Tensor, index: Any) -> Any:
         items = list(index) if isinstance(index, tuple) else [index]
@@ -121,11 +134,13 @@ class Operators(TorchFunctionMode):
             if isinstance(item, slice) and axis < x.ndim:
                 start, stop = (from_start(sizes, i, x.shape[axis]) for i in (item.start, item.stop))
                 items[i] = slice(start, stop, item.step)
-            later = sum(each is not None for each in items[i + 1 :])
-            axis = x.ndim - later if item is ... else axis + (item is not None)
+            if item is ...:
+                axis = x.ndim - sum(each is not None for each in items[i + 1 :])
+            elif item is not None:
+                axis += 1
         return tuple(items) if isinstance(index, tuple) else items[0]
 
-    def _wrapping(self, x: Any, pad: Any, mode: str = "constant", value: Any = None) -> Any:
+    def _wrapping(self, input: Any, pad: Any, mode: str = "constant", value: Any = None) -> Any:
         """The widths of a circular pad for which torch would branch on whether each is 0."""
         sizes = self._session.sizes
         widths = [sizes.read(width) for width in pad if isinstance(width, torch.SymInt)]
@@ -134,4 +149,4 @@ class Operators(TorchFunctionMode):
         if not all(sizes.domain.proves(sizes.read(width) >= 0) for width in pad):
             return None
         self._session.change()
-        return {x.ndim - 1 - i // 2: (pad[i], pad[i + 1]) for i in range(0, len(pad), 2)}
+        return {input.ndim - 1 - i // 2: (pad[i], pad[i + 1]) for i in range(0, len(pad), 2)}

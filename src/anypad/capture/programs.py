@@ -38,7 +38,13 @@ class Captured:
     def converting(self) -> Iterator[None]:
         """A converter traces the program again, and what that assumes counts too."""
         guards = self.guards
-        with guards.watching(), guards.inside("a decomposition"), hooks.looping_recurrences():
+        with (
+            hooks.exclusive(),
+            hooks.outside_inference_mode(),
+            hooks.looping_recurrences(),
+            guards.watching(),
+            guards.inside("a decomposition"),
+        ):
             guards.tidy_sizes()
             with Retracing(guards):
                 yield

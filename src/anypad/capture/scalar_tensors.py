@@ -1,4 +1,4 @@
-"""Sizes that a model keeps in 0-d tensors, and what it computes from them."""
+"""Follow the sizes that a model keeps in 0-d tensors, and what it computes from them."""
 
 import math
 import numbers
@@ -15,11 +15,14 @@ from anypad.capture.assumptions import Assumption, Guards
 from anypad.sizes.reals import FLOAT32_EXACT, NotUnderstood
 
 _INTEGERS = (torch.int64, torch.int32)
+_EXACT_BELOW = {torch.float32: FLOAT32_EXACT, torch.int32: 2**31}
 _SMALL_ADDEND = 16
 
 
 def _quotient(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
-    return a // b if rounding_mode == "floor" else math.trunc(a / b) if rounding_mode else a / b
+    if rounding_mode == "floor":
+        return a // b
+    return math.trunc(a / b) if rounding_mode else a / b
 
 
 def _clamp(x: Any, min: Any = None, max: Any = None) -> Any:
@@ -77,10 +80,6 @@ class Scalars:
         self._known: dict[int, _Known] = {}
         self._used: dict[str, _Known] = {}
 
-    @property
-    def any_used(self) -> bool:
-        return bool(self._used)
-
     def store(self, name: str, tensor: torch.Tensor, number: int) -> None:
         """A buffer or an attribute of the module, which holds this number."""
 
@@ -102,7 +101,7 @@ class Scalars:
 
     def follows(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         """Whether this call makes a 0-d tensor from sizes alone."""
-        if name.strip("_") not in _FOLLOWED or name.endswith("_") != name.startswith("_"):
+        if name.strip("_") not in _FOLLOWED or hooks.is_in_place(name, kwargs):
             return False
         operands = args[:1] if name in _CASTS else (*args, *kwargs.values())
         return bool(args) and all(
@@ -126,13 +125,9 @@ class Scalars:
         """An integer, however it is held. None for anything else."""
         if isinstance(x, torch.Tensor):
             return self.value(x) if x.dtype in _INTEGERS else None
-        return (
-            int(x)
-            if isinstance(x, numbers.Integral)
-            else x
-            if isinstance(x, torch.SymInt)
-            else None
-        )
+        if isinstance(x, numbers.Integral):
+            return int(x)
+        return x if isinstance(x, torch.SymInt) else None
 
     def _add(self, tensor: torch.Tensor, value: Callable[[], Any]) -> None:
         self._known[id(tensor)] = _Known(tensor, hooks.writes_to(tensor), value)
@@ -144,7 +139,8 @@ class Scalars:
             return int(x)
         if not isinstance(x, torch.Tensor):
             return x
-        if (known := self._known.get(id(x))) is None or known.writes != hooks.writes_to(x):
+        known = self._known.get(id(x))
+        if known is None or known.writes != hooks.writes_to(x):
             raise NotUnderstood
         return known.value()
 
@@ -168,17 +164,18 @@ class Scalars:
             )
         else:
             raise NotUnderstood
-        for x in (*values, result) if dtype is torch.float32 else ():
-            if isinstance(x, int | torch.SymInt):
-                self._fits_float32(self._guards.sizes.read(x))
+        for x in (*values, result):
+            if isinstance(x, int | torch.SymInt) and dtype in _EXACT_BELOW:
+                self._assume_exact(self._guards.sizes.read(x), dtype)
         return result
 
-    def _fits_float32(self, size: hooks.Expr) -> None:
-        sizes = self._guards.sizes
-        if not sizes.knows(size) or abs(sizes.domain.at_example(size)) >= FLOAT32_EXACT:
+    def _assume_exact(self, size: hooks.Expr, dtype: torch.dtype) -> None:
+        sizes, limit = self._guards.sizes, _EXACT_BELOW[dtype]
+        if not sizes.knows(size) or abs(sizes.domain.at_example(size)) >= limit:
             raise NotUnderstood
-        why = "the module computes a size in float32, which is exact only so far"
-        for condition in (size < FLOAT32_EXACT, size > -FLOAT32_EXACT):
+        name = str(dtype).removeprefix("torch.")
+        why = f"the module computes a size in {name}, which is exact only so far"
+        for condition in (size < limit, size > -limit):
             self._guards.keep(Assumption(condition, source_lines.current_line(), why=why))
 
 

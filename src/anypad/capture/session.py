@@ -4,21 +4,24 @@ import contextlib
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 import sympy
 import torch
 
-from anypad.capture.aliasing import Copies
+from anypad.capture import source_lines
+from anypad.capture.aliasing import Aliasing
 from anypad.capture.assumptions import Guards
 from anypad.capture.branches.paths import Refused
 from anypad.capture.dims import Sizes
 from anypad.capture.hooks import Expr
 from anypad.capture.scalar_tensors import Scalars
-from anypad.capture.state import Snapshots
+from anypad.capture.state import Snapshot
+from anypad.capture.state.snapshot import names_in
 
 if TYPE_CHECKING:
-    from anypad.capture.branches.proxy import Arm
+    from anypad.capture.branches.arm import Arm
 
 _running = threading.local()
 
@@ -35,19 +38,23 @@ class Session:
     sizes: Sizes
     guards: Guards
     scalars: Scalars
-    snapshots: Snapshots
+    snapshot: Snapshot
     banned: frozenset[str]
     """Lines whose merge went wrong in an earlier attempt."""
-    copies: Copies = field(default_factory=Copies)
+    aliasing: Aliasing = field(default_factory=Aliasing)
     merged: list[Merged] = field(default_factory=list)
     changed: bool = False
     """Whether the graph differs from torch's own by now."""
     arm: "Arm | None" = None
+    """The arm of a branch that is running, if one is."""
     stores: int = 0
+    """How many attributes and items the model has set."""
     mutated: list[tuple[Any, Any]] = field(default_factory=list)
     """Each list, dict or set whose method the open tests called, and what it held before."""
     stored: set[tuple[int, str]] = field(default_factory=set)
     """The attributes that this call has set, by their owner's `id`."""
+    names: set[str] = field(default_factory=set)
+    """Every name in the model's functions that were called."""
     _adopted: set[int] = field(default_factory=set)
 
     def change(self) -> None:
@@ -59,20 +66,31 @@ class Session:
         if id(module) in self._adopted:
             return False
         self._adopted.add(id(module))
-        self.snapshots.take(module)
+        self.snapshot.watch(module)
         return True
+
+    def note_call(self, function: Any) -> None:
+        """Whatever the function can reach will be put back."""
+        code = getattr(getattr(function, "__wrapped__", function), "__code__", None)
+        if isinstance(code, CodeType) and source_lines.is_users(code.co_filename):
+            self.snapshot.watch(function)
+            self.names |= names_in(code)
 
     def length(self, value: Any) -> Expr:
         """A width or a bound that an arm gives to an operator."""
-        if not isinstance(value, sympy.Basic) and (value := self.scalars.integer(value)) is None:
+        if not isinstance(value, sympy.Basic):
+            value = self.scalars.integer(value)
+        if value is None:
             raise Refused("a width is no size")
-        if not self.sizes.knows(expr := self.sizes.read(value)):
+        expr = self.sizes.read(value)
+        if not self.sizes.knows(expr):
             raise Refused("it depends on the data")
         return expr
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        before, _running.session = current(), self
+        before = current()
+        _running.session = self
         try:
             yield
         finally:

@@ -1,4 +1,4 @@
-"""Lines of the user's code: the one that runs now, and those that torch recorded."""
+"""Find the line of the user's code that runs now, or that torch recorded for a node."""
 
 import inspect
 import re
@@ -18,30 +18,42 @@ from anypad.capture.hooks import EXPORTERS
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+)|^(.+)\((\d+)\): ', re.MULTILINE)
 _LIBRARIES = [Path(__file__).parent.parent, *(Path(m.__path__[0]) for m in (torch, numpy, sympy))]
 _LAYERS = str(Path(torch.nn.__path__[0]))
-_ASKING = ("sym_node.py", "symbolic_shapes.py", "guards.py")
+_FILES_THAT_ANSWER = ("sym_node.py", "symbolic_shapes.py", "assumptions.py")
 
 
 @cache
 def is_users(path: str) -> bool:
     """Whether a file belongs to the model, and not to Python or to what runs the model."""
-    standard = path.startswith((sysconfig.get_path("stdlib"), "<frozen"))
-    if standard and not re.search(r"(site|dist)-packages", path):
+    if _is_standard(path) or path.startswith("<eval_with_key>"):
         return False
     return not any(Path(path).is_relative_to(library) for library in _LIBRARIES)
 
 
+def is_users_frame(frame: FrameType) -> bool:
+    return is_users(frame.f_code.co_filename) and not _is_generated(frame)
+
+
+def direct_caller(frame: FrameType | None) -> FrameType | None:
+    """The model's frame that made a call, itself or through the standard library."""
+    while frame is not None and (_is_standard(frame.f_code.co_filename) or _is_generated(frame)):
+        frame = frame.f_back
+    return frame if frame is not None and is_users_frame(frame) else None
+
+
 def callers() -> list[FrameType]:
     """The stack, innermost first."""
-    frames, frame = [], inspect.currentframe()
-    while frame := frame and frame.f_back:
+    frames = []
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_back is not None:
+        frame = frame.f_back
         frames.append(frame)
     return frames
 
 
 def model_frames() -> Iterator[FrameType]:
-    """Those of the model's own code within the capture, innermost first."""
+    """The frames of the model's own code within the capture, innermost first."""
     for frame in callers():
-        if is_users(path := frame.f_code.co_filename) and not path.startswith("<eval_with_key>"):
+        if is_users_frame(frame):
             yield frame
         elif frame.f_globals.get("__name__", "").startswith(EXPORTERS):
             return
@@ -50,27 +62,53 @@ def model_frames() -> Iterator[FrameType]:
 def current_line() -> str:
     """The innermost line of the model. While a graph is traced again, that of its node."""
     for frame in model_frames():
-        # That is the function in which torch checks a program's guards again.
-        if (frame.f_code.co_filename, frame.f_code.co_name) != ("<string>", "_"):
-            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+        return f"{frame.f_code.co_filename}:{frame.f_lineno}"
     return user_line(torch.fx.traceback.get_current_meta().get("stack_trace"))
+
+
+def forward_line(module: torch.nn.Module) -> str:
+    """Where the first `forward` of the user's own begins, for what has no line of its own."""
+    for each in module.modules():
+        code = getattr(inspect.unwrap(type(each).forward), "__code__", None)
+        if code is not None and is_users(code.co_filename):
+            return f"{code.co_filename}:{code.co_firstlineno}"
+    return ""
 
 
 def is_layer(frames: list[FrameType]) -> bool:
     """Whether it is the Python of `torch.nn` that asks, whose branches pick other operators."""
-    names = ((frame.f_code.co_filename, frame.f_code.co_name) for frame in frames)
-    asking = (path for path, name in names if not path.endswith(_ASKING) and name != "__bool__")
-    return next(asking, "").startswith(_LAYERS)
+    for frame in frames:
+        code = frame.f_code
+        if not code.co_filename.endswith(_FILES_THAT_ANSWER) and code.co_name != "__bool__":
+            return code.co_filename.startswith(_LAYERS)
+    return False
 
 
 def user_frames(stack: str | None) -> list[tuple[str, int]]:
-    """The frames outside torch and anypad, innermost first."""
+    """The files and lines of a recorded stack that are the user's, innermost first."""
     matches = list(_FRAME.finditer(stack or ""))
     if matches and matches[0][1]:
         matches.reverse()
     frames = [(match[1] or match[3], int(match[2] or match[4])) for match in matches]
-    return [frame for frame in frames if is_users(frame[0])]
+    users = [frame for frame in frames if is_users(frame[0])]
+    in_files = [frame for frame in users if frame[0] != "<string>"]
+    return in_files or users
 
 
 def user_line(stack: str | None) -> str:
     return next((f"{path}:{line}" for path, line in user_frames(stack)), "")
+
+
+@cache
+def _is_standard(path: str) -> bool:
+    in_python = path.startswith((sysconfig.get_path("stdlib"), "<frozen"))
+    return in_python and not re.search(r"(site|dist)-packages", path)
+
+
+def _is_generated(frame: FrameType) -> bool:
+    """Such as a dataclass's methods, or the function in which torch checks a program's guards."""
+    code = frame.f_code
+    if code.co_filename != "<string>":
+        return False
+    evaluates_guard = code.co_name in ("_", "<module>") and "L" in frame.f_globals | frame.f_locals
+    return evaluates_guard or code.co_name == "_" or code.co_name.startswith("__")

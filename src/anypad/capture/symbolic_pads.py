@@ -1,4 +1,4 @@
-"""Pads and slices with symbolic widths, in forms that need no guard."""
+"""Write pads and slices with symbolic widths, in forms that make torch assume nothing."""
 
 import contextlib
 import itertools
@@ -32,17 +32,19 @@ def padded(x: torch.Tensor, steps: Sequence["Step"]) -> torch.Tensor:
 
 
 def _pad(x: torch.Tensor, widths: dict[int, tuple[Any, Any]], mode: Any, fill: Any) -> Any:
+    if mode == "roll":
+        return torch.roll(x, [before for before, _ in widths.values()], list(widths))
     if mode == "constant" and fill is None:
         for axis, (before, after) in widths.items():
             x = torch.ops.aten.slice.Tensor(x, axis, -before, x.shape[axis] + after)
-        return x.contiguous()
+        return x.clone(memory_format=torch.contiguous_format)
     count = x.ndim - min(widths)
     if mode != "constant":  # torch copies along the last three axes at most, after one or two
         count = max(count, x.ndim - 2)
         if mode not in _TORCH_MODES or count > min(3, x.ndim - 1):
             return pad(x, widths, mode)
     flat = [width for i in range(count) for width in widths.get(x.ndim - 1 - i, (0, 0))]
-    return torch.nn.functional.pad(x, flat, _TORCH_MODES[mode], fill or None)
+    return torch.nn.functional.pad(x, flat, _TORCH_MODES[mode], None if repr(fill) == "0" else fill)
 
 
 def closed_widths(sizes: Sizes, x: torch.Tensor, flat: Sequence[Any]) -> list[Any]:
@@ -54,7 +56,8 @@ def closed_widths(sizes: Sizes, x: torch.Tensor, flat: Sequence[Any]) -> list[An
             continue
         with contextlib.suppress(Untabulated):
             total = sizes.read(length) + before + after
-            if (closed := simplest(total, sizes.domain)) == total:
+            closed = simplest(total, sizes.domain)
+            if closed == total:
                 widths[i : i + 2] = (_rebuilt(sizes, width) for width in widths[i : i + 2])
             elif after == 0:
                 widths[i] = sizes.number(closed) - length
@@ -65,7 +68,9 @@ def closed_widths(sizes: Sizes, x: torch.Tensor, flat: Sequence[Any]) -> list[An
 
 
 def _rebuilt(sizes: Sizes, width: Any) -> Any:
-    return width if (expr := sizes.read(width)) == expression(width) else sizes.number(expr)
+    """The same width, computed without floats."""
+    expr = sizes.read(width)
+    return width if expr == expression(width) else sizes.number(expr)
 
 
 def from_start(sizes: Sizes, index: Any, length: Any) -> Any:

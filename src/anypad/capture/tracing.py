@@ -1,14 +1,14 @@
-"""`torch.export.export`, with branches on sizes merged and every other assumption announced."""
+"""Run `torch.export.export`, with branches on sizes merged and every assumption recorded."""
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
-from anypad.capture import hooks
+from anypad.capture import escapes, hooks, source_lines
 from anypad.capture.aliasing import Retry
 from anypad.capture.assumptions import Guards
 from anypad.capture.branches import calls, runtime
@@ -17,7 +17,7 @@ from anypad.capture.operator_mode import Operators
 from anypad.capture.programs import Captured, read_program, remove_unused_sizes
 from anypad.capture.scalar_tensors import Scalars, stored_sizes
 from anypad.capture.session import Session
-from anypad.capture.state import Snapshots, preserved
+from anypad.capture.state import Snapshot, preserved
 from anypad.core.errors import PadError, brief
 
 _MOST_SUSPECTS = 3
@@ -38,37 +38,49 @@ def capture(
     dynamic_shapes: Any,
     options: dict[str, Any],
     tidy: bool = False,
+    given: Sequence[hooks.Expr] = (),
 ) -> Captured:
-    """`tidy` simplifies sizes from the start, and not only once a branch has been merged."""
+    """Capture one call of a module, for every declared size that takes the example's path.
+
+    Args:
+        tidy: Simplify sizes from the start, and not only once a branch has been merged.
+        given: Conditions that narrow the declared sizes, in the symbols of an earlier capture.
+    """
     check_call(module, args)
     if options.get("strict"):
         raise PadError("a strict export does not run the module's Python; leave out strict=True")
     kwargs = dict(kwargs or {})
     shapes = plain_dims(module, args, kwargs, dynamic_shapes)
-    plan: _Plan | None = _Plan(tidy=tidy)
-    while plan is not None:
-        attempt = _Attempt(module, shapes, plan)
+    plan = _Plan(tidy=tidy)
+    while True:
+        attempt = _Attempt(module, shapes, plan, given)
         try:
             return attempt.run(args, kwargs, options)
         except Retry as retry:
             plan = replace(plan, banned=plan.banned | {str(retry)})
         except Exception as error:
-            if (plan := attempt.more_cautious(error)) is None:
+            cautious = attempt.more_cautious(error)
+            if cautious is None:
                 raise
-    raise AssertionError
+            plan = cautious
 
 
 @dataclass(frozen=True)
 class _Plan:
     rewrites: bool = True
+    """Whether the model's code runs rewritten, as it must for a branch to be merged."""
     general: bool = True
+    """Whether torch takes its path for any size, even if the example allows a special one."""
     tidy: bool = False
     banned: frozenset[str] = frozenset()
+    """The lines that are not merged, and the buffers that are not read as sizes."""
 
 
 class _Attempt:
-    def __init__(self, module: torch.nn.Module, shapes: Any, plan: _Plan) -> None:
-        self._module, self._shapes, self._plan = module, shapes, plan
+    def __init__(
+        self, module: torch.nn.Module, shapes: Any, plan: _Plan, given: Sequence[hooks.Expr]
+    ) -> None:
+        self._module, self._shapes, self._plan, self._given = module, shapes, plan, given
         self._session: Session | None = None
         self._thread = threading.get_ident()
         stored = stored_sizes(module).items()
@@ -76,18 +88,24 @@ class _Attempt:
 
     def run(self, args: Any, kwargs: Any, options: dict[str, Any]) -> Captured:
         axes = declared_axes(self._module, args, kwargs, self._shapes)
-        ones = self._plan.general and any(axis.length == 1 and axis.must_vary for axis in axes)
-        loops = hooks.looping_recurrences() if axes and self._plan.general else None
-        with (
-            preserved(self._module) as snapshots,
-            hooks.ones_as_symbols(ones),
-            loops or contextlib.nullcontext(),
-        ):
-            hooks.around_call(self._module, lambda *call: self._call(snapshots, *call))
+        general = self._plan.general
+        from_zero = any(axis.low == 0 for axis in axes)
+        ones = general and any(axis.length == 1 and axis.must_vary for axis in axes)
+        with contextlib.ExitStack() as stack:
+            snapshot = stack.enter_context(preserved(self._module, tensors=False))
+            stack.enter_context(hooks.outside_inference_mode())
+            stack.enter_context(hooks.ones_as_symbols(ones or from_zero or bool(self._given)))
+            if from_zero:
+                stack.enter_context(hooks.symbols_from_zero())
+            if axes and general:
+                stack.enter_context(hooks.looping_recurrences())
+            hooks.around_call(self._module, lambda *call: self._call(snapshot, *call))
+            args, kwargs = hooks.pytree.tree_map_only(torch.Tensor, _ordinary, (args, kwargs))
             program = torch.export.export(
                 self._module, args, kwargs, dynamic_shapes=self._shapes, **options
             )
-        if (session := self._session) is None:  # torch interprets a GraphModule, with no call
+        session = self._session
+        if session is None:  # torch interprets a GraphModule, with no call
             return read_program(program, self._shapes)
         session.sizes.follow_torch()
         if session.changed:
@@ -107,42 +125,60 @@ class _Attempt:
             return replace(plan, banned=plan.banned | {session.merged[-1].source})
         return _Plan(rewrites=False, general=False, banned=frozenset(self._stored))
 
-    def _call(self, snapshots: Snapshots, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    def _call(self, snapshot: Snapshot, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if self._session is not None or threading.get_ident() != self._thread:
             return call(*args, **kwargs)
-        with self._watching(snapshots, args, kwargs) as session:
+        with self._watching(snapshot, args, kwargs) as session:
             result = call(*args, **kwargs)
-            session.copies.read((result, args, kwargs, list(self._module.buffers())))
-        session.copies.check_containers()
-        if name := session.scalars.rewritten(stored_sizes(self._module)):
-            raise Retry(name)
+            session.aliasing.read((result, args, kwargs, list(self._module.buffers())))
+        session.aliasing.check_containers()
+        changed_size = session.scalars.rewritten(stored_sizes(self._module))
+        if changed_size is not None:
+            raise Retry(changed_size)
+        for variable in snapshot.iterators:
+            if variable.key in session.names:
+                reason = f"it keeps state between calls in the iterator {variable.name!r}"
+                session.guards.note_unknown(reason, source_lines.forward_line(self._module))
         session.guards.finish()
         return result
 
     @contextlib.contextmanager
-    def _watching(self, snapshots: Snapshots, args: Any, kwargs: Any) -> Iterator[Session]:
+    def _watching(self, snapshot: Snapshot, args: Any, kwargs: Any) -> Iterator[Session]:
         module, plan = self._module, self._plan
         axes = declared_axes(module, args, kwargs, self._shapes)
         _join_shared(axes)
         guards = Guards(Sizes(axes), plan.general)
+        for condition in self._given:
+            guards.domain.assume(condition)
         scalars = Scalars(guards, plan.banned)
         for name, tensor in stored_sizes(module).items():
             if name in self._stored:
                 scalars.store(name, tensor, self._stored[name])
-        self._session = session = Session(guards.sizes, guards, scalars, snapshots, plan.banned)
-        for each in module.modules() if plan.rewrites else ():
-            calls.adopt(session, each, runtime)
-        with hooks.ones_as_symbols(False), guards.watching(), session.running(), Operators(session):
+        self._session = session = Session(guards.sizes, guards, scalars, snapshot, plan.banned)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(session.running())
+            if plan.rewrites:
+                for each in module.modules():
+                    calls.adopt(session, each, runtime)
+            stack.enter_context(hooks.ones_as_symbols(False))
+            stack.enter_context(guards.watching())
+            stack.enter_context(escapes.sizes_as_python_numbers())
+            stack.enter_context(Operators(session))
             if plan.tidy:
                 session.change()
             yield session
+
+
+def _ordinary(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.clone() if tensor.is_inference() else tensor
 
 
 def _join_shared(axes: list[Axis]) -> None:
     """torch gives each axis a symbol of its own, and joins those of one `Dim` only at the end."""
     first: dict[str, Axis] = {}
     for axis in sorted(axes, key=lambda axis: axis.scale):
-        if axis.root and (anchor := first.setdefault(axis.root, axis)) is not axis:
+        anchor = first.setdefault(axis.root, axis)
+        if axis.root and anchor is not axis:
             left, right = axis.length - axis.offset, anchor.length - anchor.offset
             if not left * anchor.scale == right * axis.scale:
                 raise PadError(

@@ -1,4 +1,4 @@
-"""The syntax tree of a function, if its source is at hand and is what really runs."""
+"""Find a function's syntax tree, if its source can be read and is what really runs."""
 
 import ast
 import dis
@@ -58,7 +58,8 @@ def _definitions(text: str) -> dict[tuple[str, int], list[tuple[CodeType, Defini
         pending += ((child, owner) for child in ast.iter_child_nodes(node))
     found: dict[tuple[str, int], list[tuple[CodeType, Definition]]] = {}
     for code in codes_in(module):
-        own = nodes.get(key := (code.co_name, code.co_firstlineno), [])
+        key = code.co_name, code.co_firstlineno
+        own = nodes.get(key, [])
         if len(own) > 1:  # lambdas on one line
             own = [each for each in own if _spans(each.node.body, code)]
         if len(own) == 1:
@@ -72,6 +73,7 @@ def _spans(body: Any, code: CodeType) -> bool:
 
 
 def _outline(code: CodeType) -> list[Any]:
+    """What the code does, without the details that depend on how it was compiled."""
     outline: list[Any] = [code.co_varnames, code.co_freevars]
     for step in dis.get_instructions(code):
         if step.opname not in _INCIDENTAL:

@@ -1,8 +1,8 @@
-"""One value for what each path left in a variable."""
+"""Merge the values that the paths through a branch gave one variable."""
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy
 import torch
@@ -10,7 +10,7 @@ import torch
 from anypad.capture import hooks
 from anypad.capture.aliasing import Retry
 from anypad.capture.branches.paths import Path, Refused
-from anypad.capture.branches.proxy import ZERO, Pending, Step
+from anypad.capture.branches.proxy import ZERO, Proxy, Step
 from anypad.capture.hooks import Expr
 from anypad.capture.session import Session
 from anypad.capture.symbolic_pads import padded
@@ -21,11 +21,17 @@ UNBOUND = object()
 _PLAIN = (str, bytes, int, float, torch.dtype, torch.device, range)
 
 
+class Case(NamedTuple):
+    condition: Expr
+    merger: "Merger"
+    value: Any
+
+
 @dataclass(eq=False)
 class Choice:
-    """Values that have no one form. Only reading the variable has to settle on one."""
+    """Values that cannot be merged. The branch is taken only if the variable is read."""
 
-    cases: list[tuple[Expr, "Merger", Any]]
+    cases: list[Case]
     source: str
 
 
@@ -68,15 +74,16 @@ class Merger:
             cases = []
             for path, value in zip(self._paths, values, strict=True):
                 alone = Merger(self._session, [path], self._source)
-                cases.append((path.condition, alone, value))
+                cases.append(Case(path.condition, alone, value))
             return Choice(cases, self._source)
 
     def merge(self, values: Sequence[Any]) -> Any:
         first = values[0]
-        made = isinstance(first, Pending | tuple) or id(first) in self._paths[0].fresh
+        made = isinstance(first, Proxy | tuple) or id(first) in self._paths[0].fresh
         if all(value is first for value in values) and not made:
             return first
-        if (key := tuple(map(id, values))) not in self._plans:
+        key = tuple(map(id, values))
+        if key not in self._plans:
             try:
                 self._plans[key] = values, self._differing(values)
             except Untabulated:
@@ -92,8 +99,9 @@ class Merger:
 
     def contents(self, containers: Sequence[Any]) -> Any:
         """A new list or dict, from what each path left in one."""
-        first, *_ = left = [p.contents(c) for p, c in zip(self._paths, containers, strict=True)]
-        if isinstance(first, dict) and all(each.keys() == first.keys() for each in left):
+        left = [path.contents(each) for path, each in zip(self._paths, containers, strict=True)]
+        first = left[0]
+        if isinstance(first, dict) and all(list(each) == list(first) for each in left):
             return self._planned({key: self.merge([each[key] for each in left]) for key in first})
         if isinstance(first, list | tuple) and all(len(each) == len(first) for each in left):
             return self._planned([self.merge(items) for items in zip(*left, strict=True)])
@@ -108,7 +116,7 @@ class Merger:
                     raise Retry(self._source)
                 plan.tensor = padded(plan.origin, plan.steps)
                 if plan.shares_memory:
-                    self._session.copies.note(plan.origin, plan.tensor, self._source)
+                    self._session.aliasing.note(plan.origin, plan.tensor, self._source)
             return plan.tensor
         if id(plan) in self._new:
             build, made = self._new[id(plan)]
@@ -117,8 +125,9 @@ class Merger:
                 items = {key: self.realise(plan[key]) for key in keys}
                 made = build(items if isinstance(plan, dict) else list(items.values()))
                 self._new[id(plan)] = build, made
-                if older := self._stands_for.get(id(plan)):
-                    self._session.copies.note_containers([made, *older], self._source)
+                older = self._stands_for.get(id(plan))
+                if older:
+                    self._session.aliasing.note_containers([made, *older], self._source)
                 self._plans[(id(plan),)] = (), plan  # keeps its `id` taken
             return made
         return plan
@@ -130,17 +139,22 @@ class Merger:
     def _differing(self, values: Sequence[Any]) -> Any:
         first, kind = values[0], type(values[0])
         alike = all(type(value) is kind for value in values)
-        if alike and isinstance(first, _PLAIN) and all(value == first for value in values):
+        if (
+            alike
+            and isinstance(first, _PLAIN)
+            and all(repr(value) == repr(first) for value in values)
+        ):
             return first
         if all(isinstance(value, bool | torch.SymBool) for value in values):
             cases = self._cases([self._session.sizes.read(value) for value in values])
             return self._number(self._flag(sympy.Or(*(sympy.And(*case) for case in cases))))
         numbers = [self._session.scalars.integer(value) for value in values]
-        if all(number is not None for number in numbers):
+        kinds = {getattr(value, "dtype", isinstance(value, bool)) for value in values}
+        if all(number is not None for number in numbers) and (len(kinds) == 1 or _widest(values)):
             number = self._number(self._select([self._session.sizes.read(n) for n in numbers]))
             tensors = all(isinstance(value, torch.Tensor) for value in values)
             return _Scalar(number, first.dtype) if tensors else number
-        if all(isinstance(value, torch.Tensor | Pending) for value in values):
+        if all(isinstance(value, torch.Tensor | Proxy) for value in values):
             return self._tensor(values)
         if alike and kind in (list, dict):
             plan, pairs = self.contents(values), zip(self._paths, values, strict=True)
@@ -161,7 +175,9 @@ class Merger:
 
     def _flag(self, condition: Expr) -> Expr:
         proves = self._session.sizes.domain.proves
-        return sympy.true if proves(condition) else sympy.false if proves(~condition) else condition
+        if proves(condition):
+            return sympy.true
+        return sympy.false if proves(~condition) else condition
 
     def _select(self, values: Sequence[Expr]) -> Expr:
         return select(self._cases(values), self._session.sizes.domain)
@@ -171,52 +187,68 @@ class Merger:
         return self._session.sizes.number(expr)
 
     def _tensor(self, values: Sequence[Any]) -> Any:
-        origins = [value.origin if isinstance(value, Pending) else value for value in values]
-        if (origin := origins[0]) is None or any(each is not origin for each in origins):
+        proxies = [value for value in values if isinstance(value, Proxy)]
+        origins = [value.origin if isinstance(value, Proxy) else value for value in values]
+        origin = origins[0]
+        if origin is None or any(each is not origin for each in origins):
             raise Refused("its arms give different tensors")
-        for value in values:
-            if isinstance(value, Pending) and (
-                value.twist or value.order != (*range(origin.ndim),)
-            ):
-                raise Refused("an arm rearranges a tensor")
-        routes = [value.steps if isinstance(value, Pending) else () for value in values]
-        steps = []
+        if any(each.border or each.order != tuple(range(origin.ndim)) for each in proxies):
+            raise Refused("an arm rearranges a tensor")
+        if any(owner == id(origin) for owner, _ in self._session.stored):
+            raise Refused("the tensor has attributes, which a pad would lose")
+        steps = self._steps([value.steps if isinstance(value, Proxy) else () for value in values])
+        copies = [each for each in proxies if each.copied]
+        if not steps and copies:
+            steps = [Step(0, 0, 0)] if origin.ndim else []
+        if not steps:
+            if any(each.derived for each in proxies):  # a view, which is another object
+                self._session.aliasing.note(origin, origin, self._source)
+            return origin
+        self.merged_any = True
+        writes = min(each.writes for each in proxies)
+        return _Padded(origin, steps, len(copies) < len(values), writes)
+
+    def _steps(self, routes: Sequence[Sequence[Step]]) -> list[Step]:
+        """Steps with computed widths, which are each path's own steps on that path."""
+        steps, number = [], self._session.sizes.number
         for taken in _aligned(routes):
-            before = self._select(
-                [taken[i].before if i in taken else ZERO for i in range(len(routes))]
-            )
-            after = self._select(
-                [taken[i].after if i in taken else ZERO for i in range(len(routes))]
-            )
+            none = Step(0, ZERO, ZERO)
+            on_paths = [taken.get(i, none) for i in range(len(routes))]
+            before = self._select([step.before for step in on_paths])
+            after = self._select([step.after for step in on_paths])
             like = max(taken.values(), key=lambda step: step.fill is not None)
-            number = self._session.sizes.number
             if (before, after) != (0, 0):
                 steps.append(replace(like, before=number(before), after=number(after)))
-        self.merged_any |= bool(steps)
-        views = any(all(_only_crops(step) for step in route) for route in routes)
-        writes = (value.writes for value in values if isinstance(value, Pending))
-        return _Padded(origin, steps, views, min(writes)) if steps else origin
+        return steps
 
 
-def _only_crops(step: Step) -> bool:
-    return step.mode == "constant" and step.fill is None
+def _widest(values: Sequence[Any]) -> bool:
+    """Whether these integers are alike in arithmetic: no flag, and no narrow type."""
+    dtypes = {str(getattr(value, "dtype", "int64")).removeprefix("torch.") for value in values}
+    return dtypes == {"int64"} and not any(isinstance(value, bool) for value in values)
 
 
 def _aligned(routes: Sequence[Sequence[Step]]) -> list[dict[int, Step]]:
     """One order of steps that holds each route's own, each with the routes that take it."""
     slots: list[dict[int, Step]] = []
     for number, route in enumerate(routes):
-        at = 0
+        position = 0
         for step in route:
-            later = range(at, len(slots))
-            found = next(
-                (i for i in later if all(_alike(step, s) for s in slots[i].values())), None
-            )
-            if found is None:
-                slots.insert(found := at, {})
-            slots[found][number], at = step, found + 1
+            fitting = [
+                i
+                for i in range(position, len(slots))
+                if all(_alike(step, other) for other in slots[i].values())
+            ]
+            if fitting:
+                position = fitting[0]
+            else:
+                slots.insert(position, {})
+            slots[position][number] = step
+            position += 1
     return slots
 
 
 def _alike(a: Step, b: Step) -> bool:
-    return (a.axis, a.mode) == (b.axis, b.mode) and (None in (a.fill, b.fill) or a.fill == b.fill)
+    # `repr` tells 0.0 from -0.0.
+    same_fill = a.fill is None or b.fill is None or repr(float(a.fill)) == repr(float(b.fill))
+    return (a.axis, a.mode) == (b.axis, b.mode) and same_fill

@@ -1,4 +1,4 @@
-"""Python's and NumPy's functions of numbers, for sizes that must stay symbolic."""
+"""Replace Python's and NumPy's functions of numbers, so that sizes stay symbolic through them."""
 
 import builtins
 import contextlib
@@ -10,8 +10,9 @@ import numpy as np
 import sympy
 import torch
 
-from anypad.capture import hooks
-from anypad.capture.branches.proxy import Pending
+from anypad.capture import escapes, hooks
+from anypad.capture.branches.paths import Refused
+from anypad.capture.branches.proxy import Proxy
 from anypad.capture.session import Session
 from anypad.sizes.evaluate import Untabulated
 from anypad.sizes.expressions import Max, Min
@@ -22,17 +23,16 @@ _Replacement = Callable[..., Any]
 
 def replacement(function: Any) -> _Replacement | None:
     """It takes the session, the function that it replaces, and that one's arguments."""
-    # torch swaps these two builtins during an export.
-    return (
-        _extreme
-        if function is builtins.max or function is builtins.min
-        else _BY_ID.get(id(function))
-    )
+    # torch swaps these two builtins during an export, so they cannot be in the table.
+    if function is builtins.max or function is builtins.min:
+        return _extreme
+    return _BY_ID.get(id(function))
 
 
 def with_plain_flags(session: Session, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A merged flag is a `SymBool`, where torch's operators take only a `bool`."""
-    if isinstance(causal := kwargs.get("is_causal"), torch.SymBool) and len(args) > 1:
+    causal = kwargs.get("is_causal")
+    if isinstance(causal, torch.SymBool) and len(args) > 1:
         # Attention of one query on one key is the same with a causal mask.
         read, lengths = session.sizes.read, [x.shape[-2] for x in args[:2]]
         single = sympy.And(*(sympy.Eq(read(length), 1) for length in lengths))
@@ -42,8 +42,8 @@ def with_plain_flags(session: Session, function: Any, /, *args: Any, **kwargs: A
     return function(*args, **kwargs)
 
 
-def _whole(session: Session, number: Any) -> Any:
-    """The same size without floats, if it has such a form."""
+def _without_floats(session: Session, number: Any) -> Any:
+    """The same size in integer arithmetic, if it has such a form."""
     if isinstance(number, torch.SymInt):
         with contextlib.suppress(Untabulated):
             sizes = session.sizes
@@ -63,48 +63,61 @@ def _operand(session: Session, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 
 
 def _rounding(session: Session, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if (x := _operand(session, args, kwargs)) is None:
+    if function is round and args and isinstance(args[0], torch.SymInt):
+        return escapes.rounded_integer(*args, **kwargs)
+    x, sizes = _operand(session, args, kwargs), session.sizes
+    if x is None:
         return function(*args, **kwargs)
     if isinstance(x, torch.SymBool):
         session.change()
-        return session.sizes.number(
-            simplest(indicator(session.sizes.read(x)), session.sizes.domain)
-        )
+        return sizes.number(simplest(indicator(sizes.read(x)), sizes.domain))
     if isinstance(x, torch.SymInt):
         if function is int:
             session.change()
         return x
-    return _whole(session, (math.trunc if function is int else function)(x))
+    return _without_floats(session, math.trunc(x) if function is int else function(x))
 
 
 def _numpy_rounding(session: Session, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if (x := _operand(session, args, kwargs)) is None:
+    x = _operand(session, args, kwargs)
+    if x is None:
         return function(*args, **kwargs)
     session.change()
     return torch.sym_float(_rounding(session, _NUMPY[function], x))  # type: ignore[no-untyped-call]
 
 
 def _float(session: Session, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not isinstance(x := _operand(session, args, kwargs), torch.SymInt | torch.SymFloat):
+    x = _operand(session, args, kwargs)
+    if not isinstance(x, torch.SymInt | torch.SymFloat):
         return function(*args, **kwargs)
     session.change()
     return torch.sym_float(x)  # type: ignore[no-untyped-call]
 
 
 def _extreme(session: Session, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if len(args) == 1 and not kwargs and not isinstance(args[0], torch.Tensor | np.ndarray):
+    if kwargs:
+        if session.arm is not None and isinstance(kwargs.get("key"), type(len)):
+            raise Refused("an arm calls a key function")
+        return function(*args, **kwargs)
+    if len(args) == 1 and not isinstance(args[0], torch.Tensor | np.ndarray):
         args = (list(args[0]),)
     values = args[0] if len(args) == 1 else args
-    if not kwargs and isinstance(values, list | tuple):
-        sizes = [x for x in values if isinstance(x, torch.SymInt)]
-        if sizes and all(isinstance(x, int | torch.SymInt) for x in values):
-            pick = Max if function in (builtins.max, np.maximum) else Min
-            if len(values) == 2 and not session.changed and not isinstance(function, np.ufunc):
-                return function(*values)  # as torch has it
-            with contextlib.suppress(Untabulated):
-                domain, exprs = session.sizes.domain, list(map(session.sizes.read, values))
-                return session.sizes.number(simplest(extreme(pick, exprs, domain), domain))
-    return function(*args, **kwargs)
+    if not isinstance(values, list | tuple) or not _are_sizes(values):
+        return function(*args)
+    if len(values) == 2 and not session.changed and not isinstance(function, np.ufunc):
+        return function(*values)  # as torch has it
+    pick = Max if function in (builtins.max, np.maximum) else Min
+    sizes = session.sizes
+    with contextlib.suppress(Untabulated):
+        chosen = extreme(pick, list(map(sizes.read, values)), sizes.domain)
+        return sizes.number(simplest(chosen, sizes.domain))
+    return function(*args)
+
+
+def _are_sizes(values: Any) -> bool:
+    """Whether they are integers, and one at least is symbolic."""
+    kinds = set(map(type, values))
+    return torch.SymInt in kinds and kinds <= {int, bool, torch.SymInt}
 
 
 def _divmod(session: Session, function: Any, a: Any, b: Any, /) -> Any:
@@ -113,24 +126,42 @@ def _divmod(session: Session, function: Any, a: Any, b: Any, /) -> Any:
 
 
 def _length(session: Session, function: Any, x: Any, /) -> Any:
-    if isinstance(x, torch.Tensor | Pending) and x.ndim and isinstance(x.shape[0], torch.SymInt):
+    if isinstance(x, torch.Tensor | Proxy) and x.ndim and isinstance(x.shape[0], torch.SymInt):
         session.change()
         return x.shape[0]
-    return x.shape[0] if isinstance(x, Pending) else function(x)
+    return x.shape[0] if isinstance(x, Proxy) else function(x)
 
 
 def _isinstance(session: Session, function: Any, x: Any, kinds: Any, /) -> Any:
-    """As in the eager module."""
+    """A symbolic size is also an `int`, as it is in the eager module."""
     eager = _EAGER_TYPES.get(type(x))
     return function(x, kinds) or (eager is not None and issubclass(eager, kinds))
 
 
-_EAGER_TYPES = {
-    torch.SymInt: int,
-    torch.SymBool: bool,
-    torch.SymFloat: float,
-    Pending: torch.Tensor,
-}
+def _type(session: Session, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    kind = function(*args, **kwargs)
+    if len(args) == 1 and hooks.is_stand_in(args[0]):
+        return torch.nn.Parameter if isinstance(args[0], torch.nn.Parameter) else torch.Tensor
+    return _EAGER_TYPES.get(kind, kind)
+
+
+def _about_type(session: Session, function: Any, x: Any, /, *args: Any) -> Any:
+    """A question about a number whose answer is the same for every number of its type."""
+    return function(_EAGER_TYPES[type(x)]() if isinstance(x, hooks.SYMBOLIC) else x, *args)
+
+
+def _id(session: Session, function: Any, x: Any, /) -> Any:
+    if isinstance(x, Proxy):
+        raise Refused("an arm asks whether two tensors are one")
+    session.aliasing.check_identity_unused(x)
+    return function(x)
+
+
+def _is_tensor(session: Session, function: Any, x: Any, /) -> bool:
+    return isinstance(x, torch.Tensor | Proxy)
+
+
+_EAGER_TYPES: dict[type, Any] = {**escapes.PLAIN_TYPES, Proxy: torch.Tensor}
 _NUMPY = {
     np.ceil: math.ceil,
     np.floor: math.floor,
@@ -142,10 +173,13 @@ _REPLACEMENTS: dict[Any, _Replacement] = {
     **dict.fromkeys((int, round, math.ceil, math.floor, math.trunc), _rounding),
     **dict.fromkeys(_NUMPY, _numpy_rounding),
     **dict.fromkeys((np.maximum, np.minimum), _extreme),
+    **dict.fromkeys((hasattr, np.isscalar), _about_type),
     float: _float,
     divmod: _divmod,
     len: _length,
     isinstance: _isinstance,
-    torch.is_tensor: lambda session, function, x: isinstance(x, torch.Tensor | Pending),
+    type: _type,
+    id: _id,
+    torch.is_tensor: _is_tensor,
 }
 _BY_ID = {id(function): own for function, own in _REPLACEMENTS.items()}

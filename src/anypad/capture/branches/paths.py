@@ -1,4 +1,4 @@
-"""One way through a branch: the answers that it took, and the objects that it changed."""
+"""Explore the paths through a branch: the answers that each takes, and what it changes."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -10,6 +10,8 @@ import sympy
 from anypad.capture.dims import Sizes
 from anypad.capture.hooks import Expr
 
+CONTAINERS = (list, dict, set)
+"""What an arm may change, since that can be undone."""
 _MOST_PATHS = 128
 
 
@@ -29,6 +31,7 @@ class Path:
     attributes: set[tuple[int, str]] = field(default_factory=set)
     """Those that it stored on a module, by the module's `id`."""
     fresh: dict[int, Any] = field(default_factory=dict)
+    """By `id`, the objects that it made."""
     changed: dict[int, tuple[Any, Any]] = field(default_factory=dict)
     """By `id`: an older list, dict or set, and a copy of what it holds on this path."""
 
@@ -42,9 +45,11 @@ class Path:
             return self._value_of(question)
         if self.proves(question) or self.proves(~question):
             return self.proves(question)
-        if (count := len(self.answers)) == _MOST_PATHS:
+        count = len(self.answers)
+        if count == _MOST_PATHS:
             raise Refused("it has too many cases")
-        self.answers.append(answer := count >= len(self.script) or self.script[count])
+        answer = self.script[count] if count < len(self.script) else True
+        self.answers.append(answer)
         self.condition &= question if answer else ~question
         return answer
 
@@ -52,7 +57,8 @@ class Path:
         """A size as a plain number, with a path for each that it can be."""
         spans = self.sizes.domain.spans
         while size.is_integer and size.free_symbols:
-            if (point := self.sizes.domain.witness(self.condition)) is None:
+            point = self.sizes.domain.witness(self.condition)
+            if point is None:
                 break
             value = size.xreplace({s: sympy.Integer(point.get(s, spans[s].low)) for s in spans})
             answered = len(self.answers)
@@ -80,14 +86,18 @@ class Path:
 
 def refill(container: Any, contents: Any) -> None:
     container.clear()
-    (container.extend if isinstance(container, list) else container.update)(contents)
+    if isinstance(container, dict | set):
+        container.update(contents)
+    else:
+        container.extend(contents)
 
 
 def explore(sizes: Sizes, run: Callable[[Path], None]) -> Iterator[Path]:
     """Every path, each after it has run. Their conditions split the declared sizes."""
     scripts: list[tuple[bool, ...]] = [()]
     for _ in range(_MOST_PATHS):
-        run(path := Path(sizes, scripts.pop()))
+        path = Path(sizes, scripts.pop())
+        run(path)
         yield path
         new = range(len(path.script), len(path.answers))
         scripts += [(*path.answers[:i], False) for i in new]

@@ -1,4 +1,4 @@
-"""A function's code again, with a call into `runtime` at each test, call and store.
+"""Rewrite a function so that it calls `runtime` at each test, call, lookup and store.
 
 The new code keeps the file and the lines of the old, and does the same where no size is symbolic.
 """
@@ -15,31 +15,33 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from anypad.capture.branches.definitions import codes_in, definition_of
-from anypad.capture.branches.sites import SCOPES, Scope, Site, can_run_alone
-from anypad.capture.error_handling import needs_all
+from anypad.capture.branches.sites import SCOPES, Scope, Site, can_run_alone, truth_of
+from anypad.capture.error_handling import handler_recovers, needs_all
 
-_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _NAME = "anypad_function"
 _NEW_OBJECTS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
 
 
 def rewritten(function: FunctionType, runtime: ModuleType) -> CodeType | None:
-    """None for a generator, and if the source cannot be read."""
-    code = function.__code__
-    if code.co_flags & _RESUMABLE or (found := definition_of(function)) is None:
+    """None for a coroutine, and if the source cannot be read."""
+    code, found = function.__code__, definition_of(function)
+    if code.co_flags & _ASYNCHRONOUS or found is None:
         return None
     node = found.node
     body = node.body if isinstance(node.body, list) else [_at(node, ast.Return(node.body))]
     flags = code.co_flags & __future__.annotations.compiler_flag
-    (scope := Scope(code.co_filename, found.owner, flags)).read(body)
-    new = _Rewriter(scope, runtime, True).compile(node.args, body, code.co_freevars, node.lineno)
+    scope = Scope(code.co_filename, found.owner, flags)
+    scope.read(body)
+    rewriter = _Rewriter(scope, runtime, merges=True)
+    new = rewriter.compile(node.args, body, code.co_freevars, node.lineno)
     return new.replace(co_name=code.co_name, co_qualname=code.co_qualname)
 
 
 @lru_cache(maxsize=1024)
 def alone(site: Site, names: tuple[str, ...], runtime: ModuleType) -> CodeType:
     """The site as a function of these variables. If it does not return, it gives `runtime.fell`."""
-    rewriter = _Rewriter(site.scope, runtime, False)
+    rewriter = _Rewriter(site.scope, runtime, merges=False)
     body: list[ast.stmt]
     if isinstance(site.code, ast.expr):
         body = [_at(site.code, ast.Return(site.code))]
@@ -68,6 +70,15 @@ def _decides(node: ast.AST) -> bool:
     if isinstance(node, ast.Call):
         return isinstance(node.func, ast.Name) and node.func.id in ("any", "all", "bool")
     return isinstance(node, ast.BoolOp) or isinstance(getattr(node, "op", None), ast.Not)
+
+
+def _tests_number_type(pattern: ast.AST) -> bool:
+    """Whether a pattern of a `match` could tell a symbolic size from a plain number."""
+    if isinstance(pattern, ast.MatchSingleton):
+        return pattern.value is not None
+    if not isinstance(pattern, ast.MatchClass):
+        return False
+    return ast.unparse(pattern.cls).rpartition(".")[2] not in ("Tensor", "str", "tuple", "list")
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -102,7 +113,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def _constant(self, value: object) -> Any:
         """Makes nodes for a string, which is swapped for the object once it is compiled."""
-        self._objects[key := f"\0anypad {len(self._objects)}"] = value
+        key = f"\0anypad {len(self._objects)}"
+        self._objects[key] = value
         return lambda: ast.Constant(key)
 
     def _with_objects(self, code: CodeType) -> CodeType:
@@ -132,9 +144,8 @@ class _Rewriter(ast.NodeTransformer):
         new = super().visit(node)
         if isinstance(node, ast.Try | ast.With | ast.Global | ast.Nonlocal):
             return [_at(node, ast.Expr(self.hook("beyond_arms"))), new]
-        if isinstance(node, (*_NEW_OBJECTS, ast.BinOp)) and not hasattr(node, "ctx"):
-            return _at(node, self.hook("fresh", new))
-        if isinstance(node, ast.List) and isinstance(node.ctx, ast.Load):
+        is_target = isinstance(node, ast.List) and not isinstance(node.ctx, ast.Load)
+        if isinstance(node, (*_NEW_OBJECTS, ast.BinOp)) and not is_target:
             return _at(node, self.hook("fresh", new))
         return new
 
@@ -149,8 +160,7 @@ class _Rewriter(ast.NodeTransformer):
         return self.hook("merged", self.hook("begin"), value, self._constant(site)())
 
     def _test(self, test: ast.expr, site: Site) -> ast.expr:
-        truth = ast.IfExp(self._quietly(test), ast.Constant(True), ast.Constant(False))
-        return _at(test, self._merged(truth, site))  # type: ignore[no-any-return]
+        return ast.copy_location(self._merged(truth_of(self._quietly(test)), site), test)
 
     def _copy_back(self, site: Site) -> list[ast.stmt]:
         steps: list[ast.stmt] = [
@@ -160,16 +170,20 @@ class _Rewriter(ast.NodeTransformer):
             key = ast.Constant(name)
             store = ast.Assign([ast.Name(name, ast.Store())], self.hook("variable", key))
             steps.append(ast.If(self.hook("assigned", key), [store], []))
-        return steps + [ast.Continue()] * (site.exit == "continue")
+        if site.exit == "continue":
+            steps.append(ast.Continue())
+        return steps
 
     def visit_If(self, node: ast.If) -> Any:
-        if not self._merges or (site := self._scope.statements.get(node)) is None:
+        site = self._scope.statements.get(node)
+        if not self._merges or site is None:
             return self.generic_visit(node)
         plain = ast.If(self.hook("outcome"), self._block(node.body), self._block(node.orelse))
         return _at(node, ast.If(self._test(node.test, site), self._copy_back(site), [plain]))
 
     def visit_While(self, node: ast.While) -> Any:
-        if not self._merges or (site := self._scope.statements.get(node)) is None:
+        site = self._scope.statements.get(node)
+        if not self._merges or site is None:
             return self.generic_visit(node)
         steps = [
             ast.If(self._test(node.test, site), [*self._copy_back(site), ast.Break()], []),
@@ -188,6 +202,19 @@ class _Rewriter(ast.NodeTransformer):
         visit = self._quietly if needs_all(node.test) else self.visit
         return _at(node, ast.Assert(visit(node.test), node.msg))
 
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> Any:
+        new = self.generic_visit(node)
+        if handler_recovers(node):
+            new.body.insert(0, _at(node, ast.Expr(self.hook("caught"))))
+        return new
+
+    def visit_Match(self, node: ast.Match) -> Any:
+        new = self.generic_visit(node)
+        patterns = (part for case in node.cases for part in ast.walk(case.pattern))
+        if any(map(_tests_number_type, patterns)):
+            new.subject = _at(node.subject, self.hook("subject", new.subject))
+        return new
+
     def visit_match_case(self, node: ast.match_case) -> Any:
         return ast.match_case(
             node.pattern, node.guard and self.visit(node.guard), self._block(node.body)
@@ -200,9 +227,14 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> Any:
         new = self.generic_visit(node)
-        if isinstance(node.ops[0], ast.Is | ast.IsNot):  # `flag is True`
-            new.left = self.hook("plain", new.left)
-        return new
+        if len(node.ops) > 1:
+            return new
+        if isinstance(node.ops[0], ast.In | ast.NotIn):
+            new.comparators = [self.hook("lookup", *new.comparators)]
+        elif isinstance(node.ops[0], ast.Is | ast.IsNot):
+            same = _at(node, self.hook("identical", new.left, *new.comparators))
+            new = same if isinstance(node.ops[0], ast.Is) else ast.UnaryOp(ast.Not(), same)
+        return _at(node, new)
 
     def visit_Name(self, node: ast.Name) -> Any:
         undecided = node.id in self._scope.undecided and isinstance(node.ctx, ast.Load)
@@ -218,6 +250,8 @@ class _Rewriter(ast.NodeTransformer):
         new = self.generic_visit(node)
         if not isinstance(node.ctx, ast.Load):
             new.value = self.hook("changing", new.value)
+        if not isinstance(node.slice, ast.Slice):
+            new.value = self.hook("lookup", new.value)
         return new
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:

@@ -1,0 +1,97 @@
+"""Copy and compare the values that a module keeps."""
+
+import argparse
+import collections
+import random
+import sys
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+from anypad.capture import hooks, source_lines
+
+ATOMS = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device)
+_PLAIN_OBJECTS = (
+    torch.nn.Module,
+    SimpleNamespace,
+    argparse.Namespace,
+    collections.UserDict,
+    collections.UserList,
+)
+_DEEPEST_DATA = 4
+
+
+RANDOM_GENERATORS = (torch.Generator, random.Random, np.random.RandomState, np.random.Generator)
+
+
+def contents_of(value: Any, depth: int = 0) -> Any:
+    """A copy that later changes do not reach. At `depth` 0, a list's items are not copied."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().clone()
+    if isinstance(value, np.ndarray | bytearray):
+        return value.copy()
+    if isinstance(value, torch.Generator | np.random.RandomState):
+        return value.get_state()
+    if isinstance(value, random.Random):
+        return value.getstate()
+    if isinstance(value, np.random.Generator):
+        return value.bit_generator.state
+    if isinstance(value, list | tuple | set | collections.deque):
+        return [contents_of(item, depth - 1) for item in value] if depth else list(value)
+    if depth and isinstance(value, dict):
+        return {key: contents_of(item, depth - 1) for key, item in value.items()}
+    if depth and has_own_state(value) and hasattr(value, "__dict__"):
+        return contents_of(vars(value), depth)
+    return value
+
+
+def same_values(a: Any, b: Any) -> bool:
+    """Whether two results of `contents_of` are equal. A NaN equals itself."""
+    if isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor):
+        if (a.shape, a.dtype, a.device) != (b.shape, b.dtype, b.device):
+            return False
+        return torch.equal(a, b) or bool(((a == b) | ((a != a) & (b != b))).all())
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return a.shape == b.shape and a.tobytes() == b.tobytes()
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(same_values(a[key], b[key]) for key in a)
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(map(same_values, a, b))
+    if isinstance(a, (*ATOMS, bytearray, np.generic)):
+        return type(a) is type(b) and bool(a == b or (a != a and b != b))
+    return type(a) is type(b)
+
+
+def holds_data(value: Any, depth: int = _DEEPEST_DATA) -> bool:
+    """Whether there are numbers in it.
+
+    Outside the module only those are put back. A flag or a registry there may record something
+    that can be done only once.
+    """
+    if isinstance(value, (torch.Tensor, np.ndarray, np.number, int, float, *hooks.SYMBOLIC)):
+        return not isinstance(value, bool)
+    if isinstance(value, dict):
+        value = list(value.values())
+    elif has_own_state(value) and hasattr(value, "__dict__"):
+        value = list(vars(value).values())
+    if not depth or not isinstance(value, list | tuple | set | collections.deque):
+        return False
+    return any(holds_data(item, depth - 1) for item in value)
+
+
+def has_own_state(value: Any) -> bool:
+    if isinstance(value, type | ModuleType | torch.Tensor):
+        return False
+    return isinstance(value, _PLAIN_OBJECTS) or is_users_class(type(value))
+
+
+def is_users_class(kind: type) -> bool:
+    module = sys.modules.get(kind.__module__)
+    return module is None or is_users_module(module)
+
+
+def is_users_module(module: ModuleType) -> bool:
+    path = vars(module).get("__file__")
+    return source_lines.is_users(path) if path else module.__name__ == "__main__"
