@@ -255,7 +255,7 @@ def ones_as_symbols(on: bool) -> Any:
 @contextlib.contextmanager
 def symbols_from_zero() -> Iterator[None]:
     """torch's symbols are positive, so SymPy would settle `n == 0` before anything saw it."""
-    make_symbol = symbolic_shapes.make_symbol  # type: ignore[attr-defined]
+    make_symbol = vars(symbolic_shapes)["make_symbol"]
 
     def make_from_zero(*args: Any, positive: Any = None, **options: Any) -> Any:
         return make_symbol(*args, **options, **({"nonnegative": True} if positive else {}))

@@ -18,6 +18,7 @@ from anypad.capture.hooks import EXPORTERS
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+)|^(.+)\((\d+)\): ', re.MULTILINE)
 _LIBRARIES = [Path(__file__).parent.parent, *(Path(m.__path__[0]) for m in (torch, numpy, sympy))]
 _LAYERS = str(Path(torch.nn.__path__[0]))
+_BRANCHES = str(Path(__file__).parent / "branches")
 _FILES_THAT_ANSWER = ("sym_node.py", "symbolic_shapes.py", "assumptions.py")
 
 
@@ -31,6 +32,17 @@ def is_users(path: str) -> bool:
 
 def is_users_frame(frame: FrameType) -> bool:
     return is_users(frame.f_code.co_filename) and not _is_generated(frame)
+
+
+def is_run_by_model(frame: FrameType) -> bool:
+    """Whether the model's code led to this frame, and not a library that torch or SymPy uses."""
+    caller = frame.f_back
+    while caller is not None:
+        path = caller.f_code.co_filename
+        if not is_users(path) and not _is_standard(path):
+            return is_users_frame(frame) and path.startswith((_BRANCHES, _LAYERS))
+        caller = caller.f_back
+    return False
 
 
 def direct_caller(frame: FrameType | None) -> FrameType | None:

@@ -100,8 +100,9 @@ def watching_hidden_calls(runtime: ModuleType) -> Iterator[None]:
 
     def on_call(frame: FrameType, event: str, argument: Any) -> None:
         code = frame.f_code
-        is_hidden = source_lines.is_users_frame(frame) and not is_rewritten(code, runtime)
-        if is_hidden and not _only_reads(code):
+        if not source_lines.is_users(code.co_filename) or is_rewritten(code, runtime):
+            return
+        if source_lines.is_run_by_model(frame) and not _only_reads(code):
             raise Refused(f"an arm runs {code.co_name}, which may change something")
 
     before = sys.gettrace()

@@ -102,8 +102,8 @@ class SavedContents:
         if not self.is_changed():
             return
         owner, saved = self.owner, self._saved
-        if isinstance(owner, np.ndarray | bytearray):
-            owner[slice(None) if isinstance(owner, bytearray) else ...] = saved
+        if isinstance(owner, np.ndarray):
+            owner[...] = saved
         elif isinstance(owner, torch.Generator | np.random.RandomState):
             owner.set_state(saved)
         elif isinstance(owner, random.Random):

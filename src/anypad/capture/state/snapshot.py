@@ -77,7 +77,8 @@ class Snapshot:
         for table in self._tables:
             variables = (Variable(table, key) for key in table.changed_keys())
             found += [Change(variable, variable.get) for variable in variables]
-        for each in [*self._contents, *self._tensors]:
+        saved: list[SavedContents | SavedTensor] = [*self._contents, *self._tensors]
+        for each in saved:
             if each.is_changed():
                 current = functools.partial(contents_of, each.owner)
                 found.append(Change(each.variable, current, in_place=True))
@@ -236,7 +237,7 @@ def names_in(code: CodeType) -> set[str]:
 
 
 def _can_copy(tensor: torch.Tensor) -> bool:
-    lazy = isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin)
+    lazy = torch.nn.parameter.is_lazy(tensor)
     return not lazy and hooks.holds_data(tensor) and tensor.layout is torch.strided
 
 
