@@ -54,7 +54,9 @@ class Given:
         return self.base.integer(value)
 
     def maximum(self, a: Size, b: Size) -> Size:
-        return b if self.proves(a, b) else a if self.proves(b, a) else self.base.maximum(a, b)
+        if self.proves(a, b):
+            return b
+        return a if self.proves(b, a) else self.base.maximum(a, b)
 
     def minimum(self, a: Size, b: Size) -> Size:
         return -self.maximum(-a, -b)

@@ -48,6 +48,8 @@ def _compute(expr: Expr, known: dict[Expr, Any]) -> Any:
     if expr.func is sympy.Piecewise:
         values = [evaluate(value, known) for value, _ in expr.args]
         return np.select([evaluate(condition, known) for _, condition in expr.args], values)
+    if (expr.is_Add or expr.is_Mul) and _depends_on_order(expr):
+        raise Untabulated
     if expr.func in _BINARY:
         return reduce(_BINARY[expr.func], (evaluate(part, known) for part in expr.args))
     if expr.func in _UNARY:
@@ -55,6 +57,15 @@ def _compute(expr: Expr, known: dict[Expr, Any]) -> Any:
     if isinstance(expr, expressions.Function):
         return _in_python(expr, [evaluate(part, known) for part in expr.args])
     raise Untabulated
+
+
+def _depends_on_order(expr: Expr) -> bool:
+    """Whether a sum or a product of floats rounds twice. SymPy forgets which came first."""
+    if len(expr.args) < 3 or not expressions.is_float(expr):
+        return False
+    scale = expr.args[0]
+    by_power_of_two = expr.is_Mul and scale.is_Number and abs(math.frexp(scale)[0]) == 0.5
+    return len(expr.args) > 3 or not by_power_of_two
 
 
 def _peak(values: Table) -> float:
@@ -154,52 +165,3 @@ def table(expr: Expr, sizes: Table) -> Table:
     """The values of an expression in one symbol."""
     known = dict.fromkeys(expr.free_symbols, sizes)
     return np.broadcast_to(evaluate(expr, known), sizes.shape)
-
-
-def lines(expr: Expr, start: int, period: int) -> tuple[Table, Table]:
-    """For each remainder, the value in the first period and what the next one adds."""
-    values = table(expr, np.arange(start, start + 2 * period)) * 1
-    return values[:period], values[period:] - values[:period]
-
-
-@lru_cache(maxsize=4096)
-def settling(expr: Expr, low: int) -> tuple[int, int]:
-    """A start and a period for an expression in one symbol, whose values begin at `low`.
-
-    From the start on, the expression is a straight line on each remainder of the period. A
-    condition is constant on each, so the sizes up to one period past the start prove it for all.
-    """
-    if expr.is_Symbol or expr.is_Integer:
-        return low, 1
-    start, period = settling_together(expr.args, low)
-    if expr.func in (FloorDiv, Mod) and expr.args[1].is_Integer and expr.args[1] != 0:
-        divisor = abs(int(expr.args[1]))
-        slopes = lines(expr.args[0], start, period)[1]
-        period *= divisor // math.gcd(divisor, *np.unique(slopes).tolist())
-    elif expr.is_Relational or expr.func in (Max, Min):
-        crossings = [0]
-        parts = [lines(part, start, period) for part in expr.args]
-        for (a, a_slope), (b, b_slope) in itertools.combinations(parts, 2):
-            gap, slope = a - b, a_slope - b_slope
-            closing = (slope != 0) & (np.sign(gap) != np.sign(slope))
-            crossings.append(int(np.max(abs(gap[closing]) // abs(slope[closing]) + 1, initial=0)))
-        start += period * max(crossings)
-    elif expr.is_Mul:
-        if sum(lines(part, start, period)[1].any() for part in expr.args) > 1:
-            raise Untabulated
-    elif expr.func not in (sympy.Add, sympy.And, sympy.Or, sympy.Not):
-        raise Untabulated
-    return _bearable(start, period, low)
-
-
-def settling_together(exprs: Any, low: int) -> tuple[int, int]:
-    if not exprs:
-        raise Untabulated
-    starts, periods = zip(*(settling(expr, low) for expr in exprs), strict=True)
-    return _bearable(max(starts), math.lcm(*periods), low)
-
-
-def _bearable(start: int, period: int, low: int) -> tuple[int, int]:
-    if start - low + 2 * period > MOST_SIZES:
-        raise Untabulated
-    return start, period

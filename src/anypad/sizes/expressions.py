@@ -7,7 +7,7 @@ slow, and its real functions simplify in ways that do not hold for floats, so no
 import math
 import operator
 from collections.abc import Callable
-from functools import cmp_to_key
+from functools import cmp_to_key, lru_cache
 from typing import Any, ClassVar, TypeAlias
 
 import sympy
@@ -54,8 +54,8 @@ class FloorDiv(IntegerFunction):
         dividend, divisor = args
         if dividend == 0:
             return dividend
-        if dividend == divisor:
-            return sympy.S.One
+        if not divisor.is_Number:
+            return _exact_quotient(dividend, divisor)
         if not divisor.is_Integer or divisor < 1 or not _has_whole_terms(dividend):
             return None
         if divisor == 1:
@@ -80,12 +80,7 @@ class Mod(IntegerFunction):
     @classmethod
     def simplified(cls, *args: Expr) -> Expr:
         dividend, divisor = args
-        if dividend in (0, divisor):
-            return sympy.S.Zero
-        by_constant = divisor.is_Integer and divisor > 0 and _has_whole_terms(dividend)
-        if by_constant and _split_multiples(dividend, int(divisor))[1] == 0:
-            return sympy.S.Zero
-        return None
+        return None if _exact_quotient(dividend, divisor) is None else sympy.S.Zero
 
     def _eval_is_nonnegative(self) -> bool | None:
         return self.args[1].is_nonnegative or None
@@ -203,6 +198,14 @@ def plain_number(number: Expr) -> int | float:
     return int(number) if number.is_Integer else float(number)
 
 
+@lru_cache(maxsize=2**13)
+def is_float(expr: Expr) -> bool:
+    """Whether Python would hold this number as a float."""
+    if expr.is_Add or expr.is_Mul or expr.is_Pow or expr.func in (Max, Min, sympy.Abs):
+        return any(map(is_float, expr.args))
+    return not (expr.is_Rational or expr.is_integer)
+
+
 def with_parts(expr: Expr, rewrite: Callable[[Expr], Expr]) -> Expr:
     """The expression with each of its arguments rewritten."""
     parts = tuple(map(rewrite, expr.args))
@@ -220,7 +223,29 @@ def _coefficient(term: Expr) -> int:
 
 def _has_whole_terms(expr: Expr) -> bool:
     pairs = (term.as_coeff_Mul() for term in sympy.Add.make_args(expr))
-    return all(coefficient.is_Integer and rest.is_integer for coefficient, rest in pairs)
+    return not is_float(expr) and all(coefficient.is_Integer for coefficient, _ in pairs)
+
+
+def _exact_quotient(dividend: Expr, divisor: Expr) -> Expr:
+    """The quotient if the divisor is a factor of each term, as in `h * w // w`. Otherwise None."""
+    if divisor == 0 or is_float(divisor):
+        return None
+    if dividend == divisor:
+        return sympy.S.One
+    quotients = []
+    for term in sympy.Add.make_args(dividend):
+        quotient = term / divisor
+        factors = sympy.Mul.make_args(quotient)
+        if is_float(quotient) or any(map(_is_fraction, factors)):
+            return None
+        quotients.append(quotient)
+    return sympy.Add(*quotients)
+
+
+def _is_fraction(factor: Expr) -> bool:
+    if factor.is_Pow:
+        return not (factor.exp.is_Integer and factor.exp.p > 0)
+    return bool(factor.is_Rational and factor.q > 1)
 
 
 def _split_multiples(expr: Expr, divisor: int) -> tuple[Expr, Expr]:

@@ -1,15 +1,29 @@
-"""Float arithmetic on sizes, such as `ceil(n / stride)`, read as exact numbers."""
+"""Read float arithmetic on sizes, such as `ceil(n / stride)`, as exact fractions where it is exact.
+
+This is the one reading of floats: ONNX graphs, Core ML programs and torch's sizes all use it.
+"""
 
 import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from anypad.core.sizes import Size
-from anypad.sizes.symbols import SYMBOLS, bounds, denominator, floor, terms
+import sympy
 
-# Below this, float32 holds a size exactly, and a quotient never rounds across a whole number.
+from anypad.core.sizes import Size
+from anypad.sizes.bounds import Interval
+from anypad.sizes.symbols import (
+    SYMBOLS,
+    Symbolic,
+    Symbols,
+    bounds,
+    denominator,
+    floor,
+    size_of,
+    terms,
+)
+
 FLOAT32_EXACT = 2**23
-_FINEST_FRACTION = 16
+"""Below this, float32 holds a size exactly, and a quotient never rounds across a whole number."""
 
 
 class NotUnderstood(Exception):
@@ -18,7 +32,7 @@ class NotUnderstood(Exception):
 
 @dataclass(frozen=True)
 class Real:
-    """A float, as the exact number that it stands for."""
+    """A float, as the exact number that it stands for. What is not exact raises NotUnderstood."""
 
     value: Size
     whole: bool = True
@@ -26,22 +40,36 @@ class Real:
     """The model's float is only near the value: good for a floor or a ceiling, not a product."""
 
     @classmethod
-    def of(cls, constant: float) -> "Real":
+    def of(cls, constant: float, finest: int = 16) -> "Real":
+        """A constant that is a multiple of `1 / finest`, which is a power of two."""
         # 10 * float32(0.1) is 1 in the model and just over 1 as a fraction: their ceilings differ.
-        if not (constant * _FINEST_FRACTION).is_integer():
+        if not (constant * finest).is_integer():
             raise NotUnderstood
-        return cls(int(constant)) if constant.is_integer() else cls(Fraction(constant), whole=False)
+        if constant.is_integer():
+            return cls(int(constant))
+        return cls(Fraction(constant), whole=False)
 
     @property
     def growth(self) -> float:
         """How many times a length its numerator may be. 0 if float32 is proved to hold it."""
-        numerator = self.value * denominator(self.value)
-        if _fits_float32(numerator):
+        numerator = self.ratio()[0]
+        if _fits_float32(bounds(numerator)):
             return 0
-        large = [(c, f) for c, f in terms(numerator) if not _fits_float32(math.prod(f, start=c))]
-        if not all(len(factors) == 1 for _, factors in large):
-            return math.inf
-        return max(sum(abs(int(scale)) for scale, _ in large), 1)
+        growth = 0
+        for scale, factors in terms(numerator):
+            if _fits_float32(bounds(math.prod(factors, start=scale))):
+                continue
+            if len(factors) != 1:
+                return math.inf
+            growth += abs(int(scale))
+        return max(growth, 1)
+
+    def ratio(self) -> tuple[Size, int]:
+        """A whole numerator and a positive denominator."""
+        if not isinstance(self.value, Symbolic):
+            return self.value.numerator, self.value.denominator
+        divisor = denominator(self.value)
+        return self.value * divisor, divisor
 
     def exact(self) -> Size:
         if self.rounded:
@@ -54,10 +82,11 @@ class Real:
         return self.exact()
 
     def __add__(self, other: "Real") -> "Real":
-        if self.rounded or other.rounded:
-            (other if self.rounded else self).integer()
-        whole, rounded = self.whole and other.whole, self.rounded or other.rounded
-        return Real(self.value + other.value, whole, rounded)
+        rounded = self.rounded or other.rounded
+        # Only a whole number leaves a rounded float on the same side of each integer.
+        if rounded and not (self.whole or other.whole):
+            raise NotUnderstood
+        return Real(self.value + other.value, self.whole and other.whole, rounded)
 
     def __neg__(self) -> "Real":
         return replace(self, value=-self.value)
@@ -66,12 +95,17 @@ class Real:
         return Real(self.exact() * other.exact(), self.whole and other.whole)
 
     def __truediv__(self, other: "Real") -> "Real":
-        divisor = other.exact()
-        if not isinstance(divisor, int | Fraction) or divisor == 0:
+        dividend, divisor = self.exact(), other.exact()
+        if isinstance(divisor, Symbolic):
+            return Real(_cancelled(dividend, divisor))
+        if divisor == 0:
             raise NotUnderstood
         factor = 1 / Fraction(divisor)
-        whole, rounded = self.whole and factor.denominator == 1, factor.denominator.bit_count() > 1
-        return Real(self.exact() * factor, whole, rounded)
+        quotient = dividend * factor
+        if denominator(quotient) == 1 or (self.whole and factor.denominator == 1):
+            return Real(quotient if isinstance(quotient, Symbolic) else int(quotient))
+        by_power_of_two = factor.denominator.bit_count() == 1
+        return Real(quotient, whole=False, rounded=not by_power_of_two)
 
     def floor(self) -> "Real":
         return self if self.whole else Real(floor(self.value))
@@ -80,21 +114,32 @@ class Real:
         return -(-self).floor()
 
     def truncated(self) -> Size:
-        if isinstance(self.value, Fraction):
+        """Python's `int`."""
+        if not isinstance(self.value, Symbolic):
             return int(self.value)
-        divisor = 1 if self.whole else denominator(self.value)
-        return truncate(self.value * divisor, divisor)
+        return self.value if self.whole else truncate(*self.ratio())
 
 
 def truncate(a: Size, b: Size) -> Size:
     """The quotient by a positive `b`, rounded toward zero."""
-    if isinstance(b, int) and b == 1:
+    if b == 1:
         return a
     if SYMBOLS.proves(0, a):
         return a // b
     return SYMBOLS.maximum(a, 0) // b - SYMBOLS.maximum(-a, 0) // b
 
 
-def _fits_float32(size: Size) -> bool:
-    low, high = bounds(size)
-    return low > -FLOAT32_EXACT and high < FLOAT32_EXACT
+def _cancelled(dividend: Size, divisor: Symbolic) -> Size:
+    """A quotient that is whole because the divisor is a factor, as in `b * h * w / (h * w)`."""
+    is_positive = Symbols(divisor.domain).proves(1, divisor * denominator(divisor))
+    if not is_positive or not isinstance(dividend, Symbolic):
+        raise NotUnderstood
+    top, bottom = sympy.cancel(dividend.expr / divisor.expr).as_numer_denom()
+    size = size_of(sympy.expand(top, deep=False), divisor.domain)
+    if bottom != 1 or denominator(size) > 1:
+        raise NotUnderstood
+    return size
+
+
+def _fits_float32(interval: Interval) -> bool:
+    return interval[0] > -FLOAT32_EXACT and interval[1] < FLOAT32_EXACT

@@ -1,4 +1,4 @@
-"""Short integer expressions for sizes. Each is proved equal to what it replaces.
+"""Simplify size expressions, and prove each result equal to what it replaces.
 
 A closed form such as `8 * ((n + 7) // 8)` lets torch see that a padded length divides, and keeps
 its expressions small however many layers follow.
@@ -11,30 +11,32 @@ from functools import lru_cache, reduce
 import numpy as np
 import sympy
 
-from anypad.sizes import evaluate
-from anypad.sizes.evaluate import Table, Untabulated
-from anypad.sizes.expressions import Expr, FloorDiv, Max, Min, Mod
+from anypad.sizes import periods
+from anypad.sizes.evaluate import Table, Untabulated, table
+from anypad.sizes.expressions import Expr, FloorDiv, Max, Min, Mod, with_parts
 from anypad.sizes.prover import Domain
 
 _MOST_BASES = 4
+_MOST_JUMPS = 32
 
 
 def simplest(expr: Expr, domain: Domain) -> Expr:
     """The closed form of `expr` if it has a shorter one."""
-    closed = _closed(expr, domain)
+    closed = _closed_form(expr, domain)
     return expr if closed is None or _length(closed) > _length(expr) else closed
 
 
 @lru_cache(maxsize=8192)
 def flattened(expr: Expr) -> Expr:
-    """With one quotient for each chain of them, so that equal lengths are written alike."""
-    parts = tuple(map(flattened, expr.args))
-    expr = expr if parts == expr.args else expr.func(*parts)
-    if expr.func is not FloorDiv or not (divisor := expr.args[1]).is_Integer or divisor < 1:
+    """Merge each chain of quotients into one, so that equal lengths are written alike."""
+    expr = with_parts(expr, flattened)
+    if not _divides_by_constant(expr):
         return expr
-    shift, rest = expr.args[0].as_coeff_Add()
-    if rest.func is FloorDiv and (inner := rest.args[1]).is_Integer and inner > 0:
-        return flattened(FloorDiv(rest.args[0] + shift * inner, inner * divisor))
+    dividend, divisor = expr.args
+    shift, rest = dividend.as_coeff_Add()
+    if _divides_by_constant(rest):
+        inner_dividend, inner_divisor = rest.args
+        return flattened(FloorDiv(inner_dividend + shift * inner_divisor, inner_divisor * divisor))
     return FloorDiv(rest + shift % divisor, divisor) + shift // divisor
 
 
@@ -55,7 +57,8 @@ def select(cases: Sequence[tuple[Expr, Expr]], domain: Domain) -> Expr:
         plain = last + sum(_gain(where[value], value - last, domain) for value in values)
     if len(plain.free_symbols) == 1:
         for base in _bases(where):
-            if (closed := _closed(plain + base, domain)) is not None:
+            closed = _closed_form(plain + base, domain)
+            if closed is not None:
                 return closed - base
     return plain
 
@@ -65,7 +68,9 @@ def extreme(pick: Expr, values: Sequence[Expr], domain: Domain) -> Expr:
 
     def better(a: Expr, b: Expr) -> Expr:
         low, high = (a, b) if pick is Max else (b, a)
-        return b if domain.proves(low <= high) else a if domain.proves(high <= low) else pick(a, b)
+        if domain.proves(low <= high):
+            return b
+        return a if domain.proves(high <= low) else pick(a, b)
 
     return reduce(better, values)
 
@@ -74,9 +79,11 @@ def indicator(condition: Expr) -> Expr:
     """1 where the condition holds, and 0 elsewhere."""
     if not condition.free_symbols:
         return sympy.Integer(bool(condition))
+    if condition.func is sympy.Not:
+        return 1 - indicator(condition.args[0])
     if not condition.is_Relational:
-        parts = [indicator(part) for part in condition.args]
-        return {sympy.And: Min, sympy.Or: Max, sympy.Not: lambda x: 1 - x}[condition.func](*parts)
+        pick = {sympy.And: Min, sympy.Or: Max}[condition.func]
+        return pick(*map(indicator, condition.args))
     gap = condition.lhs - condition.rhs
     if not gap.is_integer:
         raise Untabulated
@@ -86,9 +93,42 @@ def indicator(condition: Expr) -> Expr:
     return Min(Max(_margin(condition) + 1, 0), 1)
 
 
+def staircase(expr: Expr, domain: Domain, guess: Expr | None = None) -> Expr:
+    """An integer form of an expression in one bounded symbol, from its value at every size.
+
+    It is a `guess`, or else an even slope read off the values, plus a jump wherever the two part.
+    Raises Untabulated if that takes too many jumps.
+    """
+    if len(expr.free_symbols) != 1:
+        raise Untabulated
+    (symbol,) = expr.free_symbols
+    sizes = domain.sizes_of(symbol)
+    if not sizes.size:
+        raise Untabulated
+    values = table(expr, sizes)
+    bases = [sympy.S.Zero, _even_steps(symbol, sizes, values)] if guess is None else [guess]
+    jumps = {
+        base: np.diff(values - table(base, sizes), prepend=0) for base in bases if base is not None
+    }
+    base = min(jumps, key=lambda base: np.count_nonzero(jumps[base][1:]))
+    heights = jumps[base]
+    places = (np.flatnonzero(heights[1:]) + 1).tolist()
+    if len(places) > _MOST_JUMPS:
+        raise Untabulated
+    # Each quotient is 0 below its size, and 1 from there to the end of the range.
+    count = int(sizes[-1] - sizes[0]) + 1
+    steps = (int(heights[i]) * FloorDiv(symbol - int(sizes[i]) + count, count) for i in places)
+    return sympy.Add(base, int(heights[0]), *steps)
+
+
+def _divides_by_constant(expr: Expr) -> bool:
+    return bool(expr.func is FloorDiv and expr.args[1].is_Integer and expr.args[1] > 0)
+
+
 def _margin(inequality: Expr) -> Expr:
     """An integer that is 0 or more just where the inequality holds."""
-    return inequality.gts - inequality.lts - int(inequality.rel_op in "<>")
+    gap = inequality.gts - inequality.lts
+    return gap - 1 if inequality.rel_op in ("<", ">") else gap
 
 
 def _gain(condition: Expr, gain: Expr, domain: Domain) -> Expr:
@@ -103,43 +143,49 @@ def _gain(condition: Expr, gain: Expr, domain: Domain) -> Expr:
 
 def _bases(where: dict[Expr, Expr]) -> list[Expr]:
     """Lengths that a width may round up or down: what its remainders are taken of."""
-    parts = (part for item in where.items() for e in item for part in sympy.preorder_traversal(e))
-    found = [p.args[0] for p in parts if p.func is Mod]
-    bases = [base.as_coeff_Add()[1] for base in found if len(base.free_symbols) == 1]
-    bases = list(dict.fromkeys(bases))[:_MOST_BASES]
+    found = []
+    for value, condition in where.items():
+        for part in (*sympy.preorder_traversal(value), *sympy.preorder_traversal(condition)):
+            if part.func is Mod and len(part.args[0].free_symbols) == 1:
+                found.append(part.args[0].as_coeff_Add()[1])
+    bases = list(dict.fromkeys(found))[:_MOST_BASES]
     return [sympy.Integer(0), *bases, *(-base for base in bases)]
 
 
-def _closed(expr: Expr, domain: Domain) -> Expr | None:
-    if len(expr.free_symbols) != 1 or not expr.free_symbols <= domain.spans.keys():
+def _closed_form(expr: Expr, domain: Domain) -> Expr | None:
+    if len(expr.free_symbols) != 1:
+        return None
+    (symbol,) = expr.free_symbols
+    low = domain.algebra.bounds(symbol)[0]
+    if not isinstance(low, int):
         return None
     with contextlib.suppress(Untabulated):
-        for guess in _guesses(expr, domain):
+        for guess in _guesses(expr, symbol, low):
             if domain.proves(sympy.Eq(guess, expr)):
                 return guess
     return None
 
 
-def _guesses(expr: Expr, domain: Domain) -> Iterator[Expr]:
-    """Read off the values, so each still needs its proof."""
-    (symbol,) = expr.free_symbols
-    low = domain.spans[symbol].low
-    start, period = evaluate.settling(expr, low)
+def _guesses(expr: Expr, symbol: Expr, low: int) -> Iterator[Expr]:
+    """Closed forms that are read off some values, so each still needs its proof."""
+    start, period = periods.settling(expr, low)
     sizes = np.arange(start, start + 2 * period + 1)
-    if (tail := _staircase(symbol, sizes, evaluate.table(expr, sizes))) is None:
+    tail = _even_steps(symbol, sizes, table(expr, sizes))
+    if tail is None:
         return
-    first, second = evaluate.table(expr, np.arange(low, low + 2)).tolist()
+    first, second = table(expr, np.arange(low, low + 2)).tolist()
     yield from (sympy.Integer(first), tail)
     for head in (first, first + (second - first) * (symbol - low)):
         yield from (Max(tail, head), Min(tail, head))
 
 
-def _staircase(symbol: Expr, sizes: Table, values: Table) -> Expr | None:
+def _even_steps(symbol: Expr, sizes: Table, values: Table) -> Expr | None:
+    """The expression that goes on as the first two steps in these values do."""
     rises = np.diff(values)
     (steps,) = np.nonzero(rises)
     if len(steps) < 2:
         return None if len(steps) else sympy.Integer(values[0])
-    rise, run = int(rises[steps[0]]), int(steps[1] - steps[0])
+    rise, run = int(rises[steps[0]]), int(sizes[steps[1]] - sizes[steps[0]])
     shift = -int(sizes[steps[0] + 1]) % run
     level = int(values[0]) - rise * ((int(sizes[0]) + shift) // run)
     return rise * FloorDiv(symbol + shift, run) + level

@@ -40,30 +40,34 @@ class Dimensions:
             elif value.ndim or value.dtype is not torch.int64:
                 value = value.reshape(()).long()
         if isinstance(value, torch.SymInt | torch.Tensor):
-            from anypad.arrays.tensors.bounds import bound_of
+            from anypad.arrays.tensors.size_expressions import symbolic_size
 
-            return _captured(bound_of(value), lambda: value)
+            return _captured(symbolic_size(value), lambda: value)
         return INTEGERS.integer(value)
 
     def maximum(self, a: Size, b: Size) -> Size:
-        return b if self.proves(a, b) else a if self.proves(b, a) else _apply("max", a, b)
+        if self.proves(a, b):
+            return b
+        return a if self.proves(b, a) else _apply("max", a, b)
 
     def minimum(self, a: Size, b: Size) -> Size:
-        return a if self.proves(a, b) else b if self.proves(b, a) else _apply("min", a, b)
+        if self.proves(a, b):
+            return a
+        return b if self.proves(b, a) else _apply("min", a, b)
 
     def proves(self, low: Size, high: Size) -> bool:
         if is_known(low, high):
             return bool(low <= high)
         from anypad.sizes.symbols import SYMBOLS
 
-        return SYMBOLS.proves(_bound(low), _bound(high))
+        return SYMBOLS.proves(_symbolic(low), _symbolic(high))
 
 
 @dataclass(frozen=True, eq=False)
 class Captured:
     """A size known only at run time. It enters the graph when an operator first needs it."""
 
-    bound: Size
+    symbolic: Size
     """The same size in anypad's symbols, for proofs: asking torch would add a guard."""
     compute: Callable[[], Any]
 
@@ -105,7 +109,7 @@ class Captured:
         raise TypeError(f"{self} is not known until run time")
 
     def __repr__(self) -> str:
-        return repr(self.bound)
+        return repr(self.symbolic)
 
 
 def value_of(size: Size) -> Any:
@@ -139,7 +143,7 @@ def _as_tensor(size: Any, other: Any) -> torch.Tensor:
 
 
 def _apply(op: IndexOp, a: Size, b: Size) -> Size:
-    from anypad.sizes.symbols import combine
+    from anypad.sizes.symbols import SYMBOLS
 
     def compute() -> Any:
         first, second = value_of(a), value_of(b)
@@ -148,12 +152,12 @@ def _apply(op: IndexOp, a: Size, b: Size) -> Size:
         extremes = {"min": torch.sym_min, "max": torch.sym_max}
         return (extremes.get(op) or getattr(operator, op))(first, second)
 
-    return _captured(combine(op, _bound(a), _bound(b)), compute)
+    return _captured(SYMBOLS.apply(op, _symbolic(a), _symbolic(b)), compute)
 
 
-def _captured(bound: Size, compute: Callable[[], Any]) -> Size:
-    return bound if is_known(bound) else Captured(bound, compute)
+def _captured(symbolic: Size, compute: Callable[[], Any]) -> Size:
+    return symbolic if is_known(symbolic) else Captured(symbolic, compute)
 
 
-def _bound(size: Size) -> Size:
-    return size.bound if isinstance(size, Captured) else size
+def _symbolic(size: Size) -> Size:
+    return size.symbolic if isinstance(size, Captured) else size
