@@ -1,8 +1,6 @@
 """The one way from a torch module to any target: capture, convert, verify, report."""
 
 import logging
-import re
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import Any
 from torch.export import ExportedProgram
 
 from anypad.capture import source_lines
+from anypad.capture.failures import explained
 from anypad.capture.programs import Captured, Ranges, read_program, state_of
 from anypad.capture.tracing import capture, check_call
 from anypad.core.errors import PadError
@@ -19,31 +18,19 @@ from anypad.targets import Target
 from anypad.targets.common.interface import TIME_LIMIT, Built, Source
 from anypad.verify.inputs import Call, Examples
 from anypad.verify.module import Comparison
-from anypad.verify.worker import Failure, Worker
+from anypad.verify.worker import Worker
 
 PASSES: tuple[Callable[[Captured], Captured], ...] = ()
 """Rewrites of the captured program, run in this order for every target before its converter."""
 
 _progress = logging.getLogger("anypad.verify")
-_NO_CACHE = (
-    "it returns a cache, which is not a tensor; build a Hugging Face model with use_cache=False, "
-    "which on the command line is `--arg use_cache=False`"
-)
 
 
 def of_module(target: Target, module: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Source:
     check_call(module, args)
     _progress.info("capturing the module")
-    try:
+    with explained():
         captured = capture(module, args, kwargs, dynamic_shapes, {}, tidy=True)
-    except PadError:
-        raise
-    except (Exception, SystemExit) as error:  # the user's code, or whatever torch meets in it
-        stack = "".join(traceback.format_tb(error.__traceback__))
-        where = f" at {line}" if (line := source_lines.user_line(stack))[:1] not in "<" else ""
-        cause = Failure.of(error, first_paragraph=True).message
-        cause = _NO_CACHE if re.search(r"Found .*Cache.* in output", cause) else cause
-        raise PadError(f"torch cannot capture the module{where}: {cause}") from error
     return Source(target, captured, Examples(captured, (args, kwargs or {})), module)
 
 

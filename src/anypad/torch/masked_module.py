@@ -88,8 +88,9 @@ class Masked(nn.Module):
         return (self._precision(), *[layer.training for layer in self._layers])
 
     def _capture(self) -> None:
+        from anypad.capture.failures import explained
         from anypad.capture.hooks import pytree
-        from anypad.capture.tracing import capture_or_explain
+        from anypad.capture.tracing import capture
         from anypad.program.masking.batches import BatchProgram
 
         weight = self._first_weight()
@@ -97,13 +98,20 @@ class Masked(nn.Module):
         def as_the_module_is_now(x: Tensor) -> Tensor:
             if weight is not None and x.dtype == self._example_precision:
                 x = x.to(weight.dtype)
-            return x.to(weight.device) if weight is not None and x.device == self._example_device else x
+            if weight is not None and x.device == self._example_device:
+                x = x.to(weight.device)
+            return x
 
         args, kwargs = pytree.tree_map_only(Tensor, as_the_module_is_now, self._example)
         device = "cpu" if weight is None else weight.device.type
         # The program must serve every later call, whatever the modes around this one.
-        with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device, enabled=False):
-            captured = capture_or_explain(self.module, args, kwargs, self._dynamic_shapes)
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch.autocast(device, enabled=False),
+        ):
+            with explained():
+                captured = capture(self.module, args, kwargs, self._dynamic_shapes, {}, tidy=True)
             self._programs[self._mode()] = BatchProgram(captured)
 
 

@@ -10,8 +10,8 @@ import sympy
 import torch
 from torch import fx
 
-from anypad.sizes.expressions import Expr
 from anypad.program.masking.values import Unsupported
+from anypad.sizes.expressions import Expr
 
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "Add": operator.add,

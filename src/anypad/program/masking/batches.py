@@ -13,7 +13,9 @@ from anypad.program.masking.builder import Style
 from anypad.program.masking.lengths import BatchSizes
 from anypad.program.masking.transform import transform
 
-_RECURRENT = {getattr(torch.ops.aten, name).input for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")}
+_RECURRENT = {
+    getattr(torch.ops.aten, name).input for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")
+}
 
 
 class BatchProgram:
@@ -33,8 +35,12 @@ class BatchProgram:
                 raise PadError(
                     f"{self._names[place]} has no batch axis; give the example as a batch of one"
                 )
-        results = zip(program.graph.output_node().args[0], program.graph_signature.output_specs, strict=True)
-        self._output_axes = [_batch_axis(n) for n, spec in results if spec.kind.name == "USER_OUTPUT"]
+        results = zip(
+            program.graph.output_node().args[0], program.graph_signature.output_specs, strict=True
+        )
+        self._output_axes = [
+            _batch_axis(n) for n, spec in results if spec.kind.name == "USER_OUTPUT"
+        ]
         self._graph, self._constants = masked.graph, masked.constants
         self._sizes = BatchSizes(masked.lengths)
 
@@ -119,7 +125,9 @@ def _batch_axis(node: Any) -> int | None:
     example = node.meta.get("val") if isinstance(node, fx.Node) else None
     if not isinstance(example, Tensor):
         return None
-    ones = [axis for axis, length in enumerate(example.shape) if type(length) is int and length == 1]
+    ones = [
+        axis for axis, length in enumerate(example.shape) if type(length) is int and length == 1
+    ]
     return 1 if 1 in ones and _is_recurrent_state(node) else next(iter(ones), None)
 
 

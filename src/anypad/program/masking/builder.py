@@ -11,11 +11,11 @@ import sympy
 import torch
 from torch import fx
 
-from anypad.sizes.expressions import Expr, Max
 from anypad.program.masking import runtime
 from anypad.program.masking.arithmetic import OnNumbers, OnTensors
 from anypad.program.masking.extents import Extents
 from anypad.program.masking.values import Call, Data, Layout, Unsupported, Value, is_symbolic
+from anypad.sizes.expressions import Expr, Max
 
 
 @dataclass(frozen=True)
@@ -49,18 +49,18 @@ class Builder:
 
     # Operators
 
-    def emit(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Data:
+    def emit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Data:
         if self.autocast is not None:
             args = ((self.device, *self.autocast), function, *args)
             function = runtime.under_autocast
         return self._tracer.create_proxy("call_function", function, args, kwargs)
 
-    def run(self, call: Call, first: Data = None, **changed: Any) -> Data:
+    def run(self, call: Call, first: Data = None, /, **changed: Any) -> Data:
         """The call's own operator, on `first` and with some arguments changed."""
         args, kwargs = self.arguments(call, first, **changed)
         return self.emit(call.operator, *args, **kwargs)
 
-    def arguments(self, call: Call, first: Data = None, **changed: Any) -> tuple[Any, Any]:
+    def arguments(self, call: Call, first: Data = None, /, **changed: Any) -> tuple[Any, Any]:
         if first is not None:
             changed[next(iter(call.arguments))] = first
         named = {

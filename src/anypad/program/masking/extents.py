@@ -8,8 +8,8 @@ from typing import Any
 import sympy
 
 from anypad.capture.dims import Sizes
-from anypad.sizes.expressions import Expr
 from anypad.program.masking.values import Layout, Unsupported
+from anypad.sizes.expressions import Expr
 from anypad.sizes.prover import Domain
 
 _LARGEST_CAPACITY = 2**40

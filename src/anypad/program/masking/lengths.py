@@ -109,7 +109,9 @@ class BatchSizes:
 
     def __init__(self, lengths: Lengths) -> None:
         self._names = [axis.name for axis in lengths.columns]
-        self._checks = {len(axes): _checks(lengths, axes) for axes in (lengths.axes, lengths.columns)}
+        self._checks = {
+            len(axes): _checks(lengths, axes) for axes in (lengths.axes, lengths.columns)
+        }
         self._largest, self._requirements = _largest_sizes(lengths), _requirements_at(lengths)
 
     def __call__(self, lengths: Tensor, room: list[int]) -> tuple[Tensor, list[int], list[int]]:

@@ -131,7 +131,9 @@ def _varying_axes(captured: Captured, node: Any) -> list[int]:
     return [axis for axis, length in enumerate(shape) if hooks.expr_of(length).free_symbols]
 
 
-def _result(builder: Builder, value: Any, axes: list[int], batch_size: OnNumbers) -> tuple[Any, Any]:
+def _result(
+    builder: Builder, value: Any, axes: list[int], batch_size: OnNumbers
+) -> tuple[Any, Any]:
     """The result with zeros in its padding, and its lengths."""
     if isinstance(value, PadError):
         raise value
@@ -155,7 +157,11 @@ def _as_columns(builder: Builder, extents: list[Expr]) -> Data:
         else builder.emit(torch.full, (builder.samples, 1), int(extent), **like)
         for extent in extents
     ]
-    return torch.cat(columns, 1) if columns else builder.emit(torch.zeros, (builder.samples, 0), **like)
+    return (
+        torch.cat(columns, 1)
+        if columns
+        else builder.emit(torch.zeros, (builder.samples, 0), **like)
+    )
 
 
 def _stores(node: fx.Node) -> bool:

@@ -4,12 +4,12 @@ from typing import Any
 
 import torch
 
-from anypad.sizes.expressions import Max
 from anypad.program.masking.builder import Builder
 from anypad.program.masking.rules.pointwise import scalar
 from anypad.program.masking.rules.reshaping import expanded
 from anypad.program.masking.table import rule
 from anypad.program.masking.values import Call, Layout, Unsupported, Value, is_symbolic
+from anypad.sizes.expressions import Max
 
 
 def _layouts(call: Call) -> tuple[Layout, ...]:
@@ -25,7 +25,9 @@ def full(b: Builder, call: Call) -> Value:
     number = call.get("fill_value", call.get("s", int("ones" in call.name)))
     if is_symbolic(number):
         each = scalar(b, number, call.dtype)
-        return expanded(b, Value(each.data.to(call.dtype), (), call.dtype, each.batched), call.shape)
+        return expanded(
+            b, Value(each.data.to(call.dtype), (), call.dtype, each.batched), call.shape
+        )
     layouts = _layouts(call)
     shape = [b.capacity(layout) for layout in layouts]
     data = b.emit(torch.full, shape, number, dtype=call.dtype, device=b.device)

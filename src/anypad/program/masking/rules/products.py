@@ -75,7 +75,9 @@ def _spelled_out(equation: str, operands: list[Value]) -> tuple[list[str], str, 
     inputs, arrow, result = equation.replace(" ", "").partition("->")
     terms = inputs.split(",")
     sample, *free = (letter for letter in string.ascii_letters if letter not in equation)
-    hidden = [x.rank - len(term.replace("...", "")) for term, x in zip(terms, operands, strict=True)]
+    hidden = [
+        x.rank - len(term.replace("...", "")) for term, x in zip(terms, operands, strict=True)
+    ]
     dots = "".join(free[: max(hidden)])
     if not arrow:
         counts = Counter(letter for letter in inputs if letter.isalpha())

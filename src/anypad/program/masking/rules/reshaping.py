@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import sympy
 
-from anypad.sizes.expressions import Expr, FloorDiv, Mod
 from anypad.program.masking.builder import Builder
 from anypad.program.masking.extents import Extents
 from anypad.program.masking.table import inverse, rule
 from anypad.program.masking.values import Call, Layout, Unsupported, Value
+from anypad.sizes.expressions import Expr, FloorDiv, Mod
 
 _RESHAPES = """view reshape view_as reshape_as _unsafe_view view_copy flatten unflatten ravel
     squeeze unsqueeze"""

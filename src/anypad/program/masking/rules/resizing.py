@@ -5,11 +5,11 @@ from typing import Any
 import sympy
 import torch
 
-from anypad.sizes.expressions import Expr, Max
 from anypad.program.masking.builder import Builder
 from anypad.program.masking.rules.reductions import averaged
 from anypad.program.masking.table import rule
 from anypad.program.masking.values import Call, Data, Unsupported, Value, is_symbolic
+from anypad.sizes.expressions import Expr, Max
 
 _CUBIC = -0.75
 

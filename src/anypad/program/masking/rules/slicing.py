@@ -7,13 +7,13 @@ from typing import Any
 import sympy
 import torch
 
-from anypad.sizes.expressions import Expr, Max, Min, Mod
 from anypad.program.masking import runtime
 from anypad.program.masking.builder import Builder
 from anypad.program.masking.rules.pointwise import choose, is_ordinary
 from anypad.program.masking.rules.reshaping import reshaped
 from anypad.program.masking.table import inverse, rule
 from anypad.program.masking.values import Call, Unsupported, Value, is_symbolic
+from anypad.sizes.expressions import Expr, Max, Min, Mod
 
 _aten = torch.ops.aten
 _SPLITS = "split split_with_sizes chunk tensor_split unsafe_split unsafe_chunk"

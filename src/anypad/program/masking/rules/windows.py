@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from anypad.sizes.expressions import Expr, FloorDiv
 from anypad.program.masking.builder import Builder
 from anypad.program.masking.table import rule
 from anypad.program.masking.values import Call, Data, Unsupported, Value
+from anypad.sizes.expressions import Expr, FloorDiv
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,9 @@ def average_pool(b: Builder, call: Call) -> Value:
         # torch counted the elements up to the batch's end, and not up to the sample's.
         starts = b.positions(result.layouts[axis]) * windows[axis].stride - windows[axis].before
         counted, own = (
-            _divisors(call, windows[axis], starts, end).to(torch.promote_types(x.dtype, torch.float))
+            _divisors(call, windows[axis], starts, end).to(
+                torch.promote_types(x.dtype, torch.float)
+            )
             for end in (b.capacity(x.layouts[axis]), b.size(b.extent(x, axis)))
         )
         data = result.data * b.along(counted / own, axis, x.rank).type_as(result.data)
@@ -150,7 +152,9 @@ def image_to_columns(b: Builder, call: Call) -> Value:
     _require_regular(b, *grid, *b.shape(x)[-3:])
     x = b.fill(x, _overhanging(b, x, windows, grid))
     data = b.folded(x, 4, lambda data: b.run(call, data))
-    return Value(data, (*x.layouts[:-3], (call.shape[-2],), b.extents.layout(grid)), x.dtype, x.batched)
+    return Value(
+        data, (*x.layouts[:-3], (call.shape[-2],), b.extents.layout(grid)), x.dtype, x.batched
+    )
 
 
 @rule("col2im")
