@@ -27,7 +27,7 @@ from anypad.onnx_graph.analysis.ranges import parse_ranges
 from anypad.onnx_graph.frozen import FROZEN
 from anypad.onnx_graph.reader import read_pads
 from anypad.onnx_graph.reference import graphs
-from anypad.onnx_graph.reference.evaluator import Reference
+from anypad.onnx_graph.reference.evaluator import Evaluator
 from anypad.sizes.symbols import bounds, substitute, unknowns
 from anypad.targets import onnx_backends
 from anypad.verify.compare import difference
@@ -107,7 +107,7 @@ def window_faults(seed, target, real, tally):
             yield f"{name} changes again in a second fix"
         if anypad.onnx.check(drawn.model, target, dims=drawn.dims).ok:
             yield f"{name} is called ok, and still rewritten"
-        reference = Reference(files.load(fixed.model))
+        reference = Evaluator(files.load(fixed.model))
         results = [("means", reference.run(feed).outputs) for feed in drawn.feeds]
     if real and fixed.report.ok:
         tally.counts[f"{target}: lone windows run"] += 1
@@ -161,7 +161,7 @@ def _meanings(model, drawn, watch=False):
     """For each size at which the model runs, its values by name."""
     graph, place = model.proto.graph, graphs.Place((), "")
     names = ["x", *(name for node in graph.node for name in node.output)]
-    reference = Reference(model, {place: names if watch else [graph.output[0].name]})
+    reference = Evaluator(model, {place: names if watch else [graph.output[0].name]})
     found = {}
     for size in drawn.sizes:
         try:

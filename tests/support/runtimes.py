@@ -7,11 +7,11 @@ import atexit
 import functools
 
 from anypad.onnx_graph import files
-from anypad.onnx_graph.reference.evaluator import Reference
+from anypad.onnx_graph.reference.evaluator import Evaluator
 from anypad.onnx_graph.reference.graphs import inlined
-from anypad.onnx_graph.verification import runtimes
-from anypad.onnx_graph.verification.verdicts import Verification, runtime_for
-from anypad.targets import target_named
+from anypad.targets import onnx_backends, target_named
+from anypad.verify.onnx_files.reference import verify_file
+from anypad.verify.onnx_files.runtime import package_of, run_model
 from anypad.verify.worker import Failure, Worker
 
 RUNTIMES = ("onnxruntime", "openvino", "tvm")
@@ -30,7 +30,8 @@ def worker(runtime):
 
 def run_each(runtime, model, feeds):
     """A list of outputs for each feed, from one compilation. `model` is a proto or a path."""
-    results = list(worker(runtime).stream(runtimes.run, runtime, files.load(model), list(feeds)))
+    load = next(each.load for each in onnx_backends().values() if each.runtime == runtime)
+    results = list(worker(runtime).stream(run_model, load, files.load(model), list(feeds)))
     for result in results:
         if isinstance(result, Failure):
             raise RuntimeFailure(f"{runtime}: {result.message}")
@@ -45,9 +46,9 @@ def verify(original, fixed=None, target="onnxruntime", **options):
     """`anypad.onnx.verify`, in a worker that the tests share."""
     models = files.load(original), files.load(original if fixed is None else fixed)
     backend = target_named(target).backend()
-    return Verification(*models, backend, worker(runtime_for(backend))).report(**options)
+    return verify_file(*models, backend, worker(package_of(backend)), **options)
 
 
 def meaning(model, feed):
     """The outputs by ONNX's meaning, also where ONNX Runtime refuses a pad."""
-    return Reference(inlined(files.load(model))).run(feed).outputs
+    return Evaluator(inlined(files.load(model))).run(feed).outputs

@@ -48,11 +48,11 @@ from torch.export import graph_signature as signatures
 from torch.fx.experimental import _config, symbolic_shapes
 from torch.jit._trace import TracedModule
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._sympy import functions as _functions
 from torch.utils._sympy.value_ranges import ValueRanges
 
-__all__ = ["TracedModule", "pytree"]
+__all__ = ["TorchDispatchMode", "TracedModule", "pytree"]
 
 Expr: TypeAlias = Any
 """A SymPy expression or condition, in torch's symbols and functions."""
@@ -99,7 +99,7 @@ def named_arguments(node: Any) -> dict[str, Any]:
 
 
 def writes_in_place(node: Any) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+    return is_mutating(node.target)
 
 
 def expr_of(number: Any) -> Expr:
@@ -436,3 +436,10 @@ def written_arguments(node: Any) -> list[Any]:
         return []
     given, declared = named_arguments(node), node.target._schema.arguments
     return [given.get(each.name) for each in declared if each.is_write]
+
+
+READ_SCALAR = torch.ops.aten._local_scalar_dense.default
+
+
+def is_mutating(operator: Any) -> bool:
+    return isinstance(operator, torch._ops.OpOverload) and operator._schema.is_mutable

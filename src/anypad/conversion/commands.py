@@ -149,7 +149,7 @@ def _fix_onnx(model: Path, row: Target, output: Path, options: Options) -> Outco
     _require_onnx()
     from anypad.conversion import onnx_files
     from anypad.onnx_graph import files
-    from anypad.onnx_graph.verification.verdicts import missing_runtime
+    from anypad.verify.onnx_files.runtime import missing_runtime
 
     original = files.load(model)
     files.check_destination(original, output, options.inputs)

@@ -3,12 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from anypad.core.errors import PadError
+from anypad.core.termination import unwinding_on_termination
 from anypad.lowering.report import Report
-from anypad.onnx_graph import files, rewrite, verification
+from anypad.onnx_graph import files, rewrite
 from anypad.onnx_graph.acceptance import Accept
 from anypad.onnx_graph.analysis.ranges import Dims
 from anypad.onnx_graph.rewrite import Fixed
 from anypad.targets import target_named
+from anypad.verify.onnx_files.reference import verify_file
+from anypad.verify.worker import Worker
 
 
 def check(
@@ -45,6 +49,7 @@ def fix(
     return rewrite.fix(files.load(model), backend, dims, accept)
 
 
+@unwinding_on_termination()
 def verify(
     original: files.Source,
     fixed: files.Source,
@@ -66,6 +71,8 @@ def verify(
     fails.
     """
     backend = target_named(target).backend()
-    return verification.verify(
-        original, fixed, backend, inputs=inputs, dims=dims, time_limit=time_limit, accept=accept
-    )
+    if not 0 < time_limit <= 1e6:
+        raise PadError(f"the time limit is {time_limit}; give from 1 to a million seconds")
+    before, after = files.load(original), files.load(fixed)
+    with Worker(time_limit) as worker:
+        return verify_file(before, after, backend, worker, inputs=inputs, dims=dims, accept=accept)

@@ -16,9 +16,8 @@ from anypad.core.errors import PadError
 from anypad.lowering.report import BRANCH, CAPTURE, Finding, Report, Status
 from anypad.targets import Target
 from anypad.targets.common.interface import TIME_LIMIT, Built, Source
-from anypad.verify.inputs import Call, Examples
-from anypad.verify.module import Comparison
-from anypad.verify.worker import Worker
+from anypad.verify.modules.examples import Examples
+from anypad.verify.runtime import Call
 
 PASSES: tuple[Callable[[Captured], Captured], ...] = ()
 """Rewrites of the captured program, run in this order for every target before its converter."""
@@ -74,8 +73,7 @@ def load(source: Source, path: Path) -> Built:
 
 
 def verify(built: Built, given: Sequence[Call], time_limit: float = TIME_LIMIT) -> Report:
-    with Worker(time_limit) as worker:
-        return Comparison(built, worker).report(given)
+    return built.verify(given, time_limit)
 
 
 def _rewritten(source: Source) -> Source:

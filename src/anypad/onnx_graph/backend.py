@@ -70,7 +70,7 @@ class Backend:
     half_precision: bool = False
     """It holds floats in 16 bits."""
     load: Callable[[Path], Session] | None = None
-    """Opens a file on its runtime, with the default optimisations. For a worker process only."""
+    """Opens a file on its runtime, or on its stand-in. For a worker process only."""
 
 
 def refused(reason: str) -> Verdict:

@@ -7,7 +7,7 @@ from typing import Any
 import sympy
 
 from anypad.sizes.evaluate import Untabulated
-from anypad.sizes.expressions import Expr, FloorDiv, Max, Min, Mod, is_float
+from anypad.sizes.expressions import Expr, FloorDiv, Max, Min, Mod
 from anypad.sizes.polynomials import is_power
 
 _NAMES: dict[Any, str] = {

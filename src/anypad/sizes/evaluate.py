@@ -1,10 +1,9 @@
 """Evaluate a size expression at many sizes at once, with the results that Python gives."""
 
-import itertools
 import math
 import operator
 from collections.abc import Callable
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np

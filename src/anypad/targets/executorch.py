@@ -19,8 +19,10 @@ from anypad.core.sizes import is_known
 from anypad.lowering.report import Finding, Report, Status
 from anypad.lowering.target import Site, Verdict, need
 from anypad.program import decompose, integer_sizes
-from anypad.targets.common.interface import Built, Culprit, Saved, Source, refusal
-from anypad.verify.inputs import Call, as_array
+from anypad.targets.common.interface import Built, Saved, Source, refusal
+from anypad.verify.modules.reference import culprit_of
+from anypad.verify.modules.tensors import as_array, leaves_of
+from anypad.verify.runtime import Call
 
 _BASIS = "measured on ExecuTorch 1.5 (XNNPACK)"
 _RUNTIME = f"ExecuTorch {version('executorch')}"
@@ -54,7 +56,7 @@ def check(source: Source, options: dict[str, Any]) -> Report:
             source=culprit.source,
         )
         for culprit in (
-            Culprit.of(n) for n in nodes_of(source.captured.program) if n.target in _CHOICES
+            culprit_of(n) for n in nodes_of(source.captured.program) if n.target in _CHOICES
         )
     ]
     return source.report(
@@ -106,5 +108,5 @@ def run(path: Path, calls: Sequence[Call]) -> Iterator[list[Any]]:
     program = runtime._load_program(str(path))
     method = program.load_method("forward")
     for call in calls:
-        outputs = method(call.copied().leaves)
+        outputs = method(leaves_of(call))
         yield [as_array(y) for y in outputs if y is not None]

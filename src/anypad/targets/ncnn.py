@@ -22,7 +22,8 @@ from anypad.lowering.target import Site, Verdict
 from anypad.program import decompose
 from anypad.targets.common.interface import TIME_LIMIT, Built, Saved, Source, refusal
 from anypad.verify.compare import retyped
-from anypad.verify.inputs import Call
+from anypad.verify.modules.tensors import leaves_of
+from anypad.verify.runtime import Call
 from anypad.verify.tolerance import HALF
 
 _BASIS = "measured on ncnn and pnnx 20261020"
@@ -117,8 +118,8 @@ def _require_fixed_sizes(source: Source) -> None:
 
 def _convert(source: Source, options: dict[str, Any]) -> _Files:
     _require_fixed_sizes(source)
-    example, program = source.examples.example.copied(), source.captured.program
-    tensors = [x for x in example.leaves if isinstance(x, torch.Tensor)]
+    leaves, program = leaves_of(source.examples.example), source.captured.program
+    tensors = [x for x in leaves if isinstance(x, torch.Tensor)]
     if odd := [x.dtype for x in tensors if x.dtype not in _TYPES]:
         raise PadError(f"ncnn takes no input of {odd[0]}; convert the module with .float()")
     shapes = ",".join(f"[{','.join(map(str, x.shape))}]{_TYPES[x.dtype]}" for x in tensors)
@@ -130,7 +131,7 @@ def _convert(source: Source, options: dict[str, Any]) -> _Files:
         folder, command = Path(name), [pnnx.EXEC_PATH, "model.pt", f"inputshape={shapes}", *flags]
         try:
             with warnings.catch_warnings(action="ignore"), torch.no_grad():
-                module = as_function(plain, example.leaves)
+                module = as_function(plain, leaves)
                 torch.jit.trace(module, tensors, check_trace=False).save(folder / "model.pt")  # type: ignore[no-untyped-call]
             subprocess.run(command, cwd=folder, capture_output=True, timeout=TIME_LIMIT, check=True)
             graph = (folder / "model.ncnn.param").read_text()

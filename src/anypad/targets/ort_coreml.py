@@ -67,6 +67,7 @@ BACKEND = Backend(
     _coreml_limits,
     _coreml_windows,
     first_concat=onnxruntime.BACKEND.first_concat,
+    load=onnxruntime.load,
     operators=_coreml_operators,
     fixed_sizes=True,
 )

@@ -45,4 +45,5 @@ BACKEND = Backend(
     folds_shapes=True,
     carriers={"uint8": "float32"},  # It casts uint8 to and from floats only.
     first_concat=onnxruntime.BACKEND.first_concat,
+    load=onnxruntime.load,
 )

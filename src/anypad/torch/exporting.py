@@ -1,9 +1,12 @@
 """`anypad.torch.export`: capture a module whose padding depends on its input's size."""
 
+import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from torch import nn
+
+from anypad.core.errors import PadWarning
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -21,9 +24,15 @@ def export(
 
     A branch on sizes whose arms only pad, crop or compute widths becomes one pad. Whatever else
     the capture assumes, and the declared sizes do not imply, is announced with a `PadWarning`.
+    The program then runs beside the module, on each path through the merged branches and at the
+    sizes 0 and 1 if they were declared. A difference gets a `PadWarning` too.
     """
     from anypad.capture.tracing import capture
+    from anypad.verify.modules.captured_program import capture_fault
 
     captured = capture(module, args, kwargs, dynamic_shapes, options)
     captured.guards.announce(stacklevel=2)
+    fault = capture_fault(captured, module, args, kwargs)
+    if fault:
+        warnings.warn(fault, PadWarning, stacklevel=2)
     return captured.program

@@ -69,6 +69,11 @@ class Runtime(ABC):
         """Whether something other than the target itself runs the model."""
         return False
 
+    @property
+    def stage(self) -> str:
+        """How the progress names its runs."""
+        return "running the converted model"
+
     def comparable(self, got: Any, want: Any) -> Any:
         """An output in the reference's type and shape, for a target that lacks some."""
         return got

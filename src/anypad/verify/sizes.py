@@ -1,172 +1,285 @@
-"""The sizes at which to try a converted model: as few as meet every case that it has."""
+"""Choose the sizes at which to try a model: as few as meet every case that it has."""
 
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-import sympy
-import torch
-from torch import fx
 
-from anypad.capture import hooks
-from anypad.capture.hooks import Expr
-from anypad.capture.programs import Captured, input_nodes, nodes_of
-from anypad.program.read_pads import PADS, whole_pad
 from anypad.sizes import evaluate
 from anypad.sizes.evaluate import Table, Untabulated
-from anypad.sizes.expressions import Max, Min, Mod
+from anypad.sizes.expressions import Expr
 from anypad.sizes.prover import Point
+from anypad.verify.space import Axis, Space, holding
 
-MOST_SIZES = 64
-_MOST_ELEMENTS = 2**26
-"""In the largest tensor of a run."""
+MOST_PATHS = 32
+"""Through the merged branches. Each costs one run."""
+MOST_CASES = 64
+"""The most sizes that are added to meet the remaining cases."""
 _CANDIDATES = 2**13
+"""Cases and paths are looked for among so many of an axis's sizes, and where the prover says."""
+_MOST_COMBINATIONS = 2**15
 _MOST_VALUES = 64
-_LEAST_PERIOD = 4
+_LARGEST_STEP = 5000
 
 
-@dataclass(frozen=True)
-class Plan:
-    points: list[Point]
-    notes: list[str]
+class Planner:
+    """Sizes to try, around the smallest one that the reference takes."""
 
+    def __init__(self, space: Space, first: Point) -> None:
+        self._space, self._first = space, first
+        self._usual = {symbol: axis.example or first[symbol] for symbol, axis in space.axes.items()}
+        self._limit = max(space.most_elements, 8 * space.elements(first))
+        self.notes: list[str] = []
+        self.too_large: Point | None = None
+        """The top of the range, if it could not be tried."""
 
-def sizes_to_try(captured: Captured) -> Plan:
-    return _Planner(captured).plan()
+    def fits(self, point: Point) -> bool:
+        return self._space.elements(point) <= self._limit
 
+    def smallest_sizes(self) -> Iterator[Point]:
+        """Sizes 0 and 1, which torch assumes away, and the low end, on one axis at a time."""
+        for symbol, axis in self._space.axes.items():
+            for size in sorted({0, 1, axis.low}):
+                if size in axis:
+                    yield from self._near(self._usual | {symbol: size}, [symbol])
 
-class _Planner:
-    def __init__(self, captured: Captured) -> None:
-        self._sizes, self._domain = captured.sizes, captured.sizes.domain
-        self._nodes = nodes_of(captured.program)
-        inputs = [n for node in input_nodes(captured.program) for n in self._lengths(node)]
-        used = set().union(*(length.free_symbols for length in inputs))
-        self._spans = {s: span for s, span in self._domain.spans.items() if s in used}
-        self._cases = [case for merged in captured.merged for case in merged.cases]
-        self._shapes = {tuple(self._lengths(node)) for node in self._nodes}
-        self._signs = set(self._telling())
+    def corners(self) -> Iterator[Point]:
+        """Each pair of axes at each combination of their ends."""
+        tops = self._tops()
+        groups: list[Sequence[Expr]] = [list(tops), *([symbol] for symbol in tops)]
+        if not self.fits(self._first | tops) and len(tops) > 2:
+            groups += itertools.combinations(tops, 2)
+        for group in groups:
+            wish = self._first | {symbol: tops[symbol] for symbol in group}
+            corner = self._space.near(wish, group) or self._space.near(wish)
+            if corner is None:
+                continue
+            reached = self._shrunk(corner)
+            if reached != corner and self.too_large is None:
+                self.too_large = corner
+                top, tried = self._space.label(corner), self._space.label(reached)
+                self.notes.append(f"{top} is too large to try, so {tried} was tried in its place.")
+            yield reached
 
-    def plan(self) -> Plan:
-        if not self._spans:
-            return Plan([{}], [])
-        notes = []
-        columns = {symbol: self._covering(symbol) for symbol in self._spans}
-        low = {symbol: column[0] for symbol, column in columns.items()}
-        top = {symbol: column.pop() for symbol, column in columns.items()}
-        if (high := self._bearable(top, low)) != top:
-            too_large = f"{self._sizes.label(top)} is too large to try"
-            notes.append(f"{too_large}, so the largest size tried is {self._sizes.label(high)}.")
-        for symbol in (s for s, span in self._spans.items() if span.high == math.inf):
-            name = self._sizes.axis_of[symbol].name
-            notes.append(f"{name} has no upper bound, so only small sizes of it were tried.")
-        points = [low, high]
-        for case in self._cases:
-            if len(case.free_symbols) > 1 and (found := self._domain.witness(case)) is not None:
-                points.append(low | {s: n for s, n in found.items() if s in low})
-        for turn in range(max(map(len, columns.values()))):
-            # Each axis starts elsewhere, so that a width taken from the wrong one shows.
-            rows = (
-                {s: c[(turn + i * apart) % len(c)] for i, (s, c) in enumerate(columns.items())}
-                for apart in (1, 0)
+    def paths(self) -> Iterator[Point]:
+        """One size for each feasible path through the merged branches, up to the limit.
+
+        The conditions are evaluated at many sizes at once, and sizes that agree on all of them
+        share a path. So the work follows the number of branches, and not of their combinations.
+        """
+        conditions = list(dict.fromkeys(itertools.chain(*self._space.branches)))
+        conditions = [each for each in conditions if each.free_symbols]
+        if not conditions:
+            return
+        columns = self._combinations(conditions)
+        found = _distinct_rows(conditions, columns)
+        tried = 0
+        for row in found:
+            sizes = {symbol: int(column[row]) for symbol, column in columns.items()}
+            for point in self._near(self._first | sizes, sizes):
+                tried += 1
+                yield point
+            if tried == MOST_PATHS:
+                break
+        if tried < len(found):
+            self.notes.append(
+                f"Of the {len(found)} paths that were found through the merged branches, "
+                f"{tried} were given a run of their own."
             )
-            points += itertools.islice(filter(self._domain.allows, rows), 1)
-        # Where an assumption fails, the report says so already.
-        fits = [p for p in points if self._domain.allows(p) and (p == low or self._fits(p))]
-        points = list({tuple(point.values()): point for point in fits}.values())
-        if len(points) > MOST_SIZES:
-            notes.append(f"Only {MOST_SIZES} of the {len(points)} sizes that differ were tried.")
-        return Plan(points[:MOST_SIZES], notes)
 
-    def _lengths(self, node: fx.Node) -> list[Expr]:
-        value = node.meta.get("val")
-        lengths = value.shape if isinstance(value, torch.Tensor) else [value]
-        found = (self._sizes.read(n) for n in lengths if isinstance(n, int | torch.SymInt))
-        return [length for length in found if self._sizes.knows(length)]
-
-    def _telling(self) -> Iterator[Expr]:
-        """Expressions each of whose values is a case of its own."""
-        for node in self._nodes:
-            if node.target in PADS:
-                widths = itertools.chain(*whole_pad(node).axes.values())
-                yield from (n for w in widths if isinstance(w, fx.Node) for n in self._lengths(w))
-            if isinstance(node.meta.get("val"), torch.Tensor) and node.all_input_nodes:
-                lengths = self._lengths(node.all_input_nodes[0])
-                for stride, length in zip(_strides(node), reversed(lengths), strict=False):
-                    yield Mod(length, stride)
-        for expr in {*self._cases, *itertools.chain(*self._shapes)}:
-            for part in sympy.preorder_traversal(expr):
-                if part.is_Relational:
-                    yield part
-                elif part.func in (Max, Min):
-                    yield sympy.Eq(part, part.args[0])
-        yield from (Mod(symbol, _LEAST_PERIOD) for symbol in self._spans)
-
-    def _covering(self, symbol: Expr) -> list[int]:
-        """The lowest size, enough others to meet every case, and the highest."""
-        span = self._spans[symbol]
-        signs = [sign for sign in self._signs if sign.free_symbols == {symbol}]
-        high = int(span.high) if math.isfinite(span.high) else 2 * span.example + 1
-        reach = int(min(span.high, span.low + _CANDIDATES))
-        found = [np.arange(span.low, reach + 1), np.arange(max(high - 256, span.low), high + 1)]
-        for sign in signs:
-            if sign.is_Relational:  # a rare case may lie far up the range
-                points = filter(None, map(self._domain.witness, (sign, ~sign)))
-                found += [
-                    np.clip(p[symbol] + np.arange(-1, 2), span.low, span.high) for p in points
-                ]
-        sizes = np.unique(np.concatenate([*found, [span.example]]).astype(np.int64))
-        for given in self._domain.given:
-            if given.free_symbols == {symbol}:
-                with contextlib.suppress(Untabulated):
-                    sizes = sizes[evaluate.table(given, sizes)]
-        if not len(sizes):
-            return [span.example] * 2
-        cases = np.array([row for sign in signs for row in _cases(sign, sizes)]).reshape(
-            -1, len(sizes)
-        )
-        chosen = [0]
-        while len(cases := cases[~cases[:, chosen[-1]]]):
-            chosen.append(int(np.argmax(cases.sum(0))))
-        return [*sizes[chosen].tolist(), int(sizes[sizes <= high].max(initial=sizes[0]))]
-
-    def _fits(self, point: Point) -> bool:
-        known = {symbol: np.array([size]) for symbol, size in point.items()}
-        for shape in self._shapes:
-            with contextlib.suppress(Untabulated):
-                lengths = (np.ravel(evaluate.evaluate(length, known))[0] for length in shape)
-                if math.prod(map(int, lengths)) > _MOST_ELEMENTS:
-                    return False
-        return True
-
-    def _bearable(self, point: Point, low: Point) -> Point:
-        while point != low and not self._fits(point):
-            scales = {symbol: self._sizes.axis_of[symbol].scale for symbol in point}
-            point = {
-                s: low[s] + (n - low[s]) // 2 // scales[s] * scales[s] for s, n in point.items()
+    def remaining_cases(self, met: Sequence[Point]) -> Iterator[Point]:
+        """Sizes for the cases that none of `met` is in."""
+        space = self._space
+        points: list[Point] = []
+        for case in dict.fromkeys(itertools.chain(*space.branches)):
+            if len(case.free_symbols) > 1 and not any(holding([case], point) for point in met):
+                sizes = space.domain.witness(case) or {}
+                points += self._near(self._first | sizes, sizes)
+        columns = {
+            symbol: self._covering(symbol, [point[symbol] for point in met])
+            for symbol in space.free
+        }
+        columns = {symbol: column for symbol, column in columns.items() if column}
+        for turn in range(max(map(len, columns.values()), default=0)):
+            # Each axis starts elsewhere, so that a width taken from the wrong one shows.
+            row = {
+                symbol: column[(turn + offset) % len(column)]
+                for offset, (symbol, column) in enumerate(columns.items())
             }
+            points += self._near(self._first | row)
+        if len(points) > MOST_CASES:
+            self.notes.append(f"Only {MOST_CASES} of {len(points)} more cases were tried.")
+        yield from points[:MOST_CASES]
+
+    def sweep_steps(self) -> Iterator[int]:
+        """For a model whose cases are unknown: how many steps above the smallest size to go."""
+        axes, in_a_row = self._space.free, self._space.sweep
+        if not in_a_row:
+            return
+        yield from range(1, in_a_row)
+        room = {s: (axis.high - self._first[s]) / axis.multiple for s, axis in axes.items()}
+        if max(room.values(), default=0) < in_a_row:
+            return
+        # A model may take only multiples of its smallest size.
+        smallest = max(self._first[symbol] // axis.multiple for symbol, axis in axes.items())
+        yield from (smallest, 2 * smallest)
+        yield int(max(filter(math.isfinite, room.values()), default=2 * in_a_row))
+        step = in_a_row
+        while step < min(_LARGEST_STEP, max(room.values())):
+            yield step
+            step += 1 if step < 64 else step // 12 | 1
+
+    def above(self, step: int, turn: int, batches: set[Expr]) -> Iterator[Point]:
+        """Sizes `step` above the smallest. In the first the axes differ, which shows a swap."""
+        offered: list[Point] = []
+        for batch_step, apart in ((turn % 3, 1), (0, 0), (step, 0)):
+            growth = itertools.count(step, apart)
+            wish = dict(self._first)
+            for symbol, axis in self._space.free.items():
+                wish[symbol] += axis.multiple * (batch_step if symbol in batches else next(growth))
+            for point in self._near(wish):
+                if point not in offered:
+                    offered.append(point)
+                    yield point
+
+    def outside(self) -> Iterator[Point]:
+        """For each declared range: a size below it, one above it, and a wrong multiple."""
+        for symbol, axis in self._space.free.items():
+            jumps = []
+            if axis.low_declared and axis.low > 0:
+                below = axis.low - axis.multiple if axis.low > axis.multiple else axis.low - 1
+                jumps.append((axis.low, below))
+            if math.isfinite(axis.high):
+                top = int(axis.high)
+                jumps.append((top, top + axis.multiple))
+            if axis.multiple > 1 and self._first[symbol] < axis.high:
+                jumps.append((self._first[symbol], self._first[symbol] + 1))
+            for inside, size in jumps:
+                base = self._space.near(self._first | {symbol: inside}, [symbol]) or self._first
+                point = base | {symbol: size}
+                if self.fits(point):
+                    yield point
+                else:
+                    self.notes.append(f"{axis.name}={size} is too large to see it refused.")
+
+    def _near(self, wish: Point, keep: Iterable[Expr] = ()) -> Iterator[Point]:
+        """The size, if the model takes it and it is small enough."""
+        point = self._space.near(wish, keep)
+        if point is not None and self.fits(point):
+            yield point
+
+    def _tops(self) -> Point:
+        tops = {}
+        for symbol, axis in self._space.free.items():
+            if math.isfinite(axis.high):
+                tops[symbol] = int(axis.high)
+            elif not self._space.sweep:
+                tops[symbol] = axis.nearest(2 * self._usual[symbol] + 1)
+                self.notes.append(
+                    f"{axis.name} has no upper bound, so only small sizes of it were tried."
+                )
+        return tops
+
+    def _shrunk(self, point: Point) -> Point:
+        """Halve the way from the smallest size until the tensors fit."""
+        wish = dict(point)
+        while not self.fits(point):
+            wish = {symbol: (low + wish[symbol]) // 2 for symbol, low in self._first.items()}
+            if wish == self._first:
+                return self._first
+            point = self._space.near(wish) or point
         return point
 
+    def _candidates(self, symbol: Expr, cases: Iterable[Expr]) -> Table:
+        """The sizes of one axis among which its cases are looked for."""
+        axis, low = self._space.axes[symbol], self._first[symbol]
+        found = [axis.between(low, low + _CANDIDATES * axis.multiple)]
+        if axis.high > found[0][-1]:
+            if math.isfinite(axis.high):
+                found.append(axis.between(int(axis.high) - 256 * axis.multiple, int(axis.high)))
+            found += self._around_witnesses(symbol, axis, cases)
+        sizes = np.unique(np.concatenate(found))
+        own = [each for each in self._space.conditions if each.free_symbols == {symbol}]
+        return sizes[holding(own, {symbol: sizes})]
 
-def _strides(node: Any) -> list[int]:
-    """Of a convolution or a pool, from the last axis."""
-    given = hooks.named_arguments(node)
-    strides = given.get("stride") or given.get("kernel_size")
-    return (
-        [s for s in reversed(strides) if type(s) is int and s] if isinstance(strides, list) else []
-    )
+    def _around_witnesses(self, symbol: Expr, axis: Axis, cases: Iterable[Expr]) -> Iterator[Table]:
+        """A rare case may lie far up the range."""
+        for case in cases:
+            if case.is_Relational or case.is_Boolean:
+                for point in filter(None, map(self._space.domain.witness, (case, ~case))):
+                    size = point.get(symbol, axis.low)
+                    yield axis.between(size - axis.multiple, size + axis.multiple)
+
+    def _combinations(self, conditions: list[Expr]) -> dict[Expr, Table]:
+        """Rows of sizes that the model takes, smallest first, for the axes that branches read."""
+        read = {symbol for condition in conditions for symbol in condition.free_symbols}
+        choices = {}
+        for symbol in (symbol for symbol in self._space.axes if symbol in read):
+            own = [each for each in conditions if symbol in each.free_symbols]
+            sizes = self._candidates(symbol, own)
+            if all(each.free_symbols == {symbol} for each in own):
+                sizes = sizes[_distinct_rows(own, {symbol: sizes})]
+            choices[symbol] = sizes
+        counts = [len(sizes) for sizes in choices.values()]
+        if math.prod(counts) <= _MOST_COMBINATIONS:
+            places = np.indices(counts).reshape(len(counts), -1)
+        else:
+            # Small sizes more often, since the conditions on two axes mostly differ there.
+            shares = np.random.default_rng(0).random((len(counts), _MOST_COMBINATIONS))
+            places = ((np.array(counts)[:, None] + 1) ** shares).astype(int) - 1
+        places = places[:, np.argsort(places.sum(axis=0), kind="stable")]
+        columns = {
+            symbol: choices[symbol][row] for symbol, row in zip(choices, places, strict=True)
+        }
+        binding = [each for each in self._space.conditions if each.free_symbols <= read]
+        allowed = holding(binding, columns)
+        return {symbol: column[allowed] for symbol, column in columns.items()}
+
+    def _covering(self, symbol: Expr, met: list[int]) -> list[int]:
+        """Few sizes of one axis that, with those in `met`, are in every case of it."""
+        cases = [case for case in self._space.cases if case.free_symbols == {symbol}]
+        if not cases:
+            return []
+        sizes = np.union1d(self._candidates(symbol, cases), np.array(met, np.int64))
+        rows = [row for case in cases for row in _members(case, sizes)]
+        if not rows:
+            return []
+        unmet = np.array(rows)
+        unmet = unmet[~unmet[:, np.isin(sizes, met)].any(axis=1)]
+        chosen = []
+        while len(unmet):
+            best = int(np.argmax(unmet.sum(axis=0)))
+            chosen.append(int(sizes[best]))
+            unmet = unmet[~unmet[:, best]]
+        return chosen
 
 
-def _cases(sign: Expr, sizes: Table) -> Iterator[Table]:
-    """For each case, which of the sizes meet it."""
-    with contextlib.suppress(Untabulated):
-        values = evaluate.table(sign, sizes)
-        if len(np.unique(values)) > _MOST_VALUES:
-            yield values == values.min()
-            values = np.sign(values)
-        yield from (values == value for value in np.unique(values))
-        if sign.is_Relational and len(flips := np.flatnonzero(values[1:] != values[:-1])) < 3:
-            yield from (np.arange(len(sizes)) == i for flip in flips for i in (flip, flip + 1))
+def _distinct_rows(conditions: list[Expr], columns: dict[Expr, Table]) -> Table:
+    """The first row for each combination of outcomes that the conditions have, in order."""
+    count = len(next(iter(columns.values())))
+    known = dict(columns)
+    outcomes = [np.zeros(count, bool)]
+    for condition in conditions:
+        with contextlib.suppress(Untabulated):
+            outcomes.append(np.broadcast_to(evaluate.evaluate(condition, known), count))
+    packed = np.ascontiguousarray(np.packbits(outcomes, axis=0).T)
+    keys = packed.view(f"V{packed.shape[1]}").ravel()
+    return np.sort(np.unique(keys, return_index=True)[1])
+
+
+def _members(case: Expr, sizes: Table) -> Iterator[Table]:
+    """For each value of the expression, which of the sizes give it."""
+    try:
+        values = evaluate.table(case, sizes)
+    except Untabulated:
+        return
+    if len(np.unique(values)) > _MOST_VALUES:
+        yield values == values.min()
+        values = np.sign(values)
+    yield from (values == value for value in np.unique(values))
+    flips = np.flatnonzero(values[1:] != values[:-1])
+    if case.is_Relational and len(flips) < 3:  # a threshold, whose two sides are cases too
+        for place in (*flips, *(flips + 1)):
+            yield np.arange(len(sizes)) == place

@@ -63,7 +63,9 @@ class Worker:
 
     def stream(self, job: Callable[..., Iterator[T]], *arguments: Any) -> Iterator[T | Failure]:
         """What the job yields, each within the time limit; then a Failure if it ends early."""
-        process = self._process = self._process or self._start()
+        if self._process is None:
+            self._process = self._start()
+        process = self._process
         assert process.stdin and process.stdout
         finished = False
         try:
@@ -73,15 +75,15 @@ class Worker:
                 yield answer[0]
             finished = True
         except (EOFError, OSError, pickle.UnpicklingError):
-            yield self._post_mortem(process.wait())
+            yield self._cause_of_death(process.wait())
         finally:
             if not finished:
                 self.stop()
 
     def stop(self) -> None:
         """End the child. The next job starts another."""
-        if process := self._process:
-            self._process = None
+        process, self._process = self._process, None
+        if process is not None:
             process.kill()
             with contextlib.suppress(OSError), process:
                 pass
@@ -116,7 +118,7 @@ class Worker:
                 env=os.environ | _NO_TELEMETRY | folders | {"PYTHONPATH": paths},
             )
 
-    def _post_mortem(self, code: int) -> Failure:
+    def _cause_of_death(self, code: int) -> Failure:
         if code < 0:
             return Failure(f"the process crashed ({signal.strsignal(-code)})", crashed=True)
         if code >= _WINDOWS_CRASHES:

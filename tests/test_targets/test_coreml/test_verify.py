@@ -57,7 +57,7 @@ def test_a_right_model_is_ok_and_the_report_says_on_what_basis(model):
     report = verify(model, plain)
     assert report.ok
     assert "from (1, 2, 3) to (1, 2, 500)" in only(report).form
-    assert "fails at 1 sizes, first (1, 2, 2)" in report.notes[0]
+    assert "fails at 1 of the" in report.notes[0] and "At (1, 2, 2)" in report.notes[0]
     assert ("Apple's runtime was not run" in report.basis) == (sys.platform != "darwin")
 
 

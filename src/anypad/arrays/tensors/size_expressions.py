@@ -2,21 +2,20 @@
 
 import contextlib
 import math
-import torch
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
-from functools import partial
+
+import torch
+
 from anypad.arrays.tensors import hooks
 from anypad.arrays.tensors.memory import untraced
 from anypad.core.sizes import Size
+from anypad.sizes import expressions
 from anypad.sizes.emit import emit
 from anypad.sizes.evaluate import Untabulated
-from anypad.sizes.symbols import SYMBOLS, unknown
-
-from collections.abc import Callable
-from functools import lru_cache
-
-from anypad.sizes import expressions
 from anypad.sizes.expressions import Expr
+from anypad.sizes.symbols import SYMBOLS, unknown
 
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "FloorDiv": expressions.FloorDiv,

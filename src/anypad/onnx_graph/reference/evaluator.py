@@ -1,4 +1,4 @@
-"""What a model means.
+"""Run an ONNX model as its specification says.
 
 Every Pad follows the core's formula, and every convolution and pool its specification. Control flow
 runs here, so that each of them that runs is seen. The stretches of nodes between them run on ONNX
@@ -16,7 +16,7 @@ import onnx
 from onnx import GraphProto, NodeProto, helper, numpy_helper
 
 from anypad.onnx_graph import files
-from anypad.onnx_graph.reference import pad, windows
+from anypad.onnx_graph.reference import windows
 from anypad.onnx_graph.reference.graphs import (
     PADDED,
     Place,
@@ -26,6 +26,7 @@ from anypad.onnx_graph.reference.graphs import (
     reads,
     subgraphs,
 )
+from anypad.onnx_graph.reference.pad import PadRun, apply_pad, read_pad
 
 Feed: TypeAlias = dict[str, Any]
 Outputs: TypeAlias = list[Any]
@@ -41,14 +42,14 @@ class UnsupportedError(Exception):
 @dataclass
 class Trace:
     outputs: Outputs = field(default_factory=list)
-    calls: dict[Place, list[pad.Call]] = field(default_factory=dict)
+    pads: dict[Place, list[PadRun]] = field(default_factory=dict)
     """Each run of each pad and each window operator."""
     seen: dict[Place, list[Feed]] = field(default_factory=dict)
-    """For each watched place, its companions' values each time that its graph ran."""
+    """For each watched place, the named values each time that its graph ran."""
 
 
-class Reference:
-    """Runs a model that has no local functions. `watch` maps a place to its companions' names."""
+class Evaluator:
+    """Runs a model that has no local functions. `watch` names values to record, by place."""
 
     def __init__(
         self, model: files.Loaded, watch: Mapping[Place, Sequence[str]] | None = None
@@ -89,11 +90,11 @@ class Reference:
             for name, tensor in tensors.items()
         }
         constants = constants.new_child(stored | {value.name: None for value in graph.input})
-        groups = [
-            group
-            for own, run in itertools.groupby(nodes, lambda n: kind(n) in PADDED | self._control)
-            for group in ([[node] for node in run] if own else [list(run)])
-        ]
+        groups: list[list[NodeProto]] = []
+        runs_here = PADDED | self._control
+        for alone, adjacent in itertools.groupby(nodes, lambda node: kind(node) in runs_here):
+            stretch = list(adjacent)
+            groups += [[node] for node in stretch] if alone else [stretch]
         last_use = {name: i for i, group in enumerate(groups) for n in group for name in reads(n)}
         last_use |= {output.name: len(groups) for output in graph.output}
         steps: list[_Step] = []
@@ -104,7 +105,8 @@ class Reference:
                 steps.append(self._control_flow(group[0], scope, constants))
             else:
                 made = [name for node in group for name in node.output if name]
-                if outputs := [n for n in made if last_use.get(n, 0) > i or n in self._kept]:
+                outputs = [name for name in made if last_use.get(name, 0) > i or name in self._kept]
+                if outputs:
                     self._stretches.append(_Stretch(self._model.proto, group, outputs, constants))
                     steps.append(self._stretches[-1])
 
@@ -132,8 +134,10 @@ class Reference:
             operands = _operands(node, values)
             if kind(node) == "If":
                 results = body([], "then_branch" if operands[0].item() else "else_branch")
+            elif kind(node) == "Loop":
+                results = _loop(node, operands, body)
             else:
-                results = (_loop if kind(node) == "Loop" else _scan)(node, operands, body)
+                results = _scan(node, operands, body)
             values.update(zip(node.output, results, strict=False))
 
         return step
@@ -147,11 +151,12 @@ def _padded(node: NodeProto, scope: Scope) -> _Step:
     def step(values: _Values, trace: Trace) -> None:
         operands = _operands(node, values)
         if kind(node) == "Pad":
-            results = [pad.apply(call := pad.read(node, operands), operands[0])]
+            run = read_pad(node, operands)
+            results = [apply_pad(run, operands[0])]
         else:
-            results, call = windows.run(node, operands)
+            results, run = windows.run(node, operands)
         values.update(zip(node.output, results, strict=False))
-        trace.calls.setdefault(Place(scope, node.output[0]), []).append(call)
+        trace.pads.setdefault(Place(scope, node.output[0]), []).append(run)
 
     return step
 

@@ -1,4 +1,4 @@
-"""What verification needs to know of a graph."""
+"""Walk an ONNX graph with its subgraphs, and prepare a model for a run that can be repeated."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -95,7 +95,8 @@ def inlined(model: files.Loaded) -> files.Loaded:
     """The model with each call of a local function replaced by its body."""
     if not model.proto.functions:
         return model
-    functions = Functions(whole := sparse.to_ir(model.proto))
+    whole = sparse.to_ir(model.proto)
+    functions = Functions(whole)
     functions.inline()  # First as `fix` does it, so that the pads get the same names.
     functions.inline(everything=True)
     return replace(model, proto=sparse.to_proto(whole))
@@ -103,7 +104,8 @@ def inlined(model: files.Loaded) -> files.Loaded:
 
 def pinned(model: files.Loaded, sizes: Mapping[str, int]) -> files.Loaded:
     """The model with these named axes of its inputs fixed."""
-    (proto := onnx.ModelProto()).CopyFrom(model.proto)
+    proto = onnx.ModelProto()
+    proto.CopyFrom(model.proto)
     for value in proto.graph.input:
         for dim in value.type.tensor_type.shape.dim:
             if dim.dim_param in sizes:
@@ -118,7 +120,9 @@ def without_chance(model: files.Loaded) -> files.Loaded:
     proto = onnx.ModelProto()
     proto.CopyFrom(model.proto)
     for body in reversed(list(protos.bodies(proto))):
-        nodes = [new for n in body.node for new in (_stand_in(n) if _is_random(n) else [n])]
+        nodes: list[NodeProto] = []
+        for node in body.node:
+            nodes += _stand_in(node) if _is_random(node) else [node]
         copies = GraphProto(node=nodes).node
         del body.node[:]
         body.node.extend(copies)

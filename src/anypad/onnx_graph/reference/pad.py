@@ -20,16 +20,16 @@ class TooWideError(Exception):
     """A border that is too large to make. It says nothing about the model."""
 
 
-class Call(NamedTuple):
-    """One run of a Pad node, less its data."""
+class PadRun(NamedTuple):
+    """One run of a Pad node or of a window operator's padding, without its data."""
 
     spec: PadSpec
     fill: NDArray[Any]
     shape: tuple[int, ...]
 
 
-def read(node: NodeProto, operands: Sequence[Any]) -> Call:
-    """The call that a Pad node of any opset makes with these inputs; None is an absent one."""
+def read_pad(node: NodeProto, operands: Sequence[Any]) -> PadRun:
+    """The run that a Pad node of any opset makes with these inputs; None is an absent one."""
     padded: list[Any] = [*operands, None, None, None]
     x, widths, fill, axes = padded[:4]
     given = attributes(node)
@@ -43,21 +43,22 @@ def read(node: NodeProto, operands: Sequence[Any]) -> Call:
     mode = parse_mode(given.get("mode", b"constant").decode())
     sides = sorted(zip(axes, widths[: len(axes)], widths[len(axes) :], strict=True))
     spec = PadSpec(tuple(AxisPad(axis, int(a), int(b), mode) for axis, a, b in sides))
-    return Call(spec, np.asarray(fill).reshape(-1)[:1].astype(x.dtype), x.shape)
+    return PadRun(spec, np.asarray(fill).reshape(-1)[:1].astype(x.dtype), x.shape)
 
 
-def apply(call: Call, x: NDArray[Any]) -> NDArray[Any]:
-    call.spec.output_shape(x.shape)
-    for pad in call.spec.active:
+def apply_pad(run: PadRun, x: NDArray[Any]) -> NDArray[Any]:
+    run.spec.output_shape(x.shape)
+    for pad in run.spec.active:
         length = x.shape[pad.axis]
-        if (width := max(pad.before, pad.after)) > WIDEST:
+        width = max(pad.before, pad.after)
+        if width > WIDEST:
             raise TooWideError(f"a width of {width:,} is past the limit of {WIDEST:,}")
         index = np.arange(pad.output_length(length)) - pad.before
         # The formula is slow, so it is asked only about the borders.
         border = np.flatnonzero((index < 0) | (index >= length))
         if pad.mode == "constant":
             index[border] = length
-            fill = np.broadcast_to(call.fill, (*x.shape[: pad.axis], 1, *x.shape[pad.axis + 1 :]))
+            fill = np.broadcast_to(run.fill, (*x.shape[: pad.axis], 1, *x.shape[pad.axis + 1 :]))
             x = np.concatenate([x, fill], pad.axis)
         else:
             index[border] = [source(pad, length, i) for i in border.tolist()]

@@ -15,7 +15,7 @@ from onnx import NodeProto
 from anypad.core.errors import PadError
 from anypad.core.spec import AxisPad, PadSpec
 from anypad.onnx_graph.reference.graphs import attributes
-from anypad.onnx_graph.reference.pad import WIDEST, Call, TooWideError
+from anypad.onnx_graph.reference.pad import WIDEST, PadRun, TooWideError
 
 Array = NDArray[Any]
 _MOST_UNFOLDED = 2**24
@@ -46,12 +46,12 @@ class _Axis(NamedTuple):
         return starts + np.arange(self.kernel) * self.dilation
 
 
-def run(node: NodeProto, operands: Sequence[Any]) -> tuple[list[Array], Call]:
+def run(node: NodeProto, operands: Sequence[Any]) -> tuple[list[Array], PadRun]:
     """The outputs, and the widths that the node had at this size. None is an absent operand."""
     x, given = operands[0], attributes(node)
     is_pool = node.op_type.endswith("Pool")
-    weights = operands[0 if is_pool else 3 if node.op_type == "QLinearConv" else 1]
-    kernel = given["kernel_shape"] if is_pool else weights.shape[2:]
+    weights_slot = 3 if node.op_type == "QLinearConv" else 1
+    kernel = given["kernel_shape"] if is_pool else operands[weights_slot].shape[2:]
     if len(kernel) != x.ndim - 2 or 0 in x.shape[2:]:
         raise PadError(f"{node.op_type} cannot slide {list(kernel)} over {list(x.shape)}")
     if given.get("auto_pad", b"NOTSET") not in (b"", b"NOTSET") and any(given.get("pads", ())):
@@ -61,7 +61,8 @@ def run(node: NodeProto, operands: Sequence[Any]) -> tuple[list[Array], Call]:
     for axis in axes:
         if axis.count_out < 1:
             raise PadError(f"{node.op_type} has no room for a window in {list(x.shape)}")
-        if (width := max(axis.before, axis.after, axis.count_out - 64 * axis.length)) > WIDEST:
+        width = max(axis.before, axis.after, axis.count_out - 64 * axis.length)
+        if width > WIDEST:
             raise TooWideError(f"a width of {width:,} is past the limit of {WIDEST:,}")
     if is_pool:
         outputs = _pool(node, given, x, axes)
@@ -72,7 +73,7 @@ def run(node: NodeProto, operands: Sequence[Any]) -> tuple[list[Array], Call]:
     else:
         sides = [(axis.before, max(axis.after, axis.overhang)) for axis in axes]
     spec = PadSpec(tuple(AxisPad(i, *pair) for i, pair in enumerate(sides, 2)))
-    return outputs, Call(spec, np.zeros(1), x.shape)
+    return outputs, PadRun(spec, np.zeros(1), x.shape)
 
 
 def _axis(given: dict[str, Any], i: int, n: int, kernel: Sequence[int], transposed: bool) -> _Axis:
@@ -98,7 +99,8 @@ def _axis(given: dict[str, Any], i: int, n: int, kernel: Sequence[int], transpos
         before, after = shared(max((count - 1) * stride + reach - n, 0))
     elif given.get("ceil_mode") and style != b"VALID":
         count = math.ceil((n + before + after - reach) / stride) + 1
-        count -= (count - 1) * stride >= before + n
+        if (count - 1) * stride >= before + n:  # The last window would hold only padding.
+            count -= 1
     else:
         count = (n + before + after - reach) // stride + 1
     return _Axis(n, kernel[i], stride, dilation, before, after, count)

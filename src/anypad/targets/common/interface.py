@@ -1,13 +1,13 @@
 """What a target is given, and what it gives back: its model, with the means to save and run it."""
 
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from shutil import copy
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import torch
 from torch import fx
@@ -21,7 +21,10 @@ from anypad.core.errors import PadError, brief
 from anypad.lowering.report import Report
 from anypad.program.read_pads import PADS
 from anypad.targets import Target
-from anypad.verify.inputs import Call, Examples
+from anypad.verify import loop
+from anypad.verify.modules.examples import Examples
+from anypad.verify.modules.reference import CapturedReference, culprit_of
+from anypad.verify.runtime import Call, Culprit, Runtime
 from anypad.verify.tolerance import share_for
 from anypad.verify.worker import Failure, Worker
 
@@ -51,18 +54,8 @@ class Source:
             raise TypeError(f"{self.target.name} has no option {brief(unknown[0])}; use {takes}")
 
 
-class Culprit(NamedTuple):
-    operator: str
-    source: str
-
-    @classmethod
-    def of(cls, node: fx.Node) -> "Culprit":
-        name = getattr(node.target, "__name__", str(node.target))
-        return cls(name.partition(".")[0], user_line(node.meta.get("stack_trace")))
-
-
 @dataclass
-class Built(ABC):
+class Built(Runtime):
     source: Source
     report: Report
     """On its pads, and on what else the conversion could not prove."""
@@ -77,13 +70,12 @@ class Built(ABC):
     def write(self, path: Path) -> object:
         """Into an empty folder."""
 
-    @abstractmethod
-    def runtime(self, worker: Worker) -> str | Failure:
-        """What `run` runs on, in words, or why it cannot run here."""
-
-    @abstractmethod
-    def run(self, worker: Worker, calls: Sequence[Call]) -> Iterator[list[Any] | Failure]:
-        """The outputs for each call. A failure may be the last item."""
+    def verify(self, given: Sequence[Call] = (), time_limit: float = TIME_LIMIT) -> Report:
+        """Its report, with what runs against the module showed."""
+        source = self.source
+        reference = CapturedReference(source.captured, source.examples, source.reference)
+        with Worker(time_limit) as worker:
+            return loop.verify(reference, self, self.report, worker, given)
 
     def save(self, path: saving.FilePath, inputs: Collection[Path] = ()) -> list[Path]:
         """Write all of its files or none, and return them. None of `inputs` is replaced."""
@@ -106,19 +98,16 @@ class Built(ABC):
         half = any(n.meta["val"].dtype in (torch.float16, torch.bfloat16) for n in tensors)
         return share_for(moves_only=all(map(_only_moves, tensors)), half=half)
 
-    def comparable(self, got: Any, want: Any) -> Any:
-        """An output in the module's type and shape, for a target that lacks some."""
-        return got
-
     def failing(self, worker: Worker, call: Call, failure: Failure) -> Culprit | None:
         """The operator at which a run fails."""
         return _named_in(f"{failure.message}\n{worker.last_words()}", self.source.captured.program)
 
-    def with_outputs(self, nodes: Sequence[fx.Node]) -> "Built":
-        """The same conversion again, with the values of these nodes as its results."""
+    def with_outputs(self, nodes: Sequence[fx.Node]) -> "Built | None":
+        if self.options is None:
+            return None
         captured = self.source.captured
         captured = replace(captured, program=hooks.with_outputs(captured.program, nodes))
-        return replace(self.source, captured=captured).build(self.options or {})
+        return replace(self.source, captured=captured).build(self.options)
 
 
 @dataclass
@@ -149,7 +138,7 @@ class Saved(Built):
     def write(self, path: Path) -> object:
         return self.writer(path)
 
-    def runtime(self, worker: Worker) -> str | Failure:
+    def describe(self, worker: Worker) -> str | Failure:
         return self.runtime_words
 
     def run(self, worker: Worker, calls: Sequence[Call]) -> Iterator[list[Any] | Failure]:
@@ -163,7 +152,7 @@ def _is_tensor(node: fx.Node) -> bool:
 
 
 def _only_moves(node: fx.Node) -> bool:
-    moves = node.target in PADS or Culprit.of(node).operator in _MOVES
+    moves = node.target in PADS or culprit_of(node).operator in _MOVES
     return node.op != "call_function" or moves or getattr(node.target, "is_view", False)
 
 
@@ -182,7 +171,7 @@ def refusal(who: str, error: BaseException, program: ExportedProgram) -> PadErro
 def _named_in(text: str, program: ExportedProgram) -> Culprit | None:
     """The first of torch's operators that a message names, as `aten.add`, `aten::add` or 'add'."""
     nodes = (node for node in reversed(nodes_of(program)) if node.op == "call_function")
-    known = {culprit.operator: culprit for culprit in map(Culprit.of, nodes)}
+    known = {culprit.operator: culprit for culprit in map(culprit_of, nodes)}
     certain = re.findall(r"target=torch\.ops\.\w+\.(\w+)", text)
     likely = re.findall(r"(?:aten\.|aten::|torch\.|F\.|['\"`])(\w+)", text)
     if (name := next(iter(certain or [name for name in likely if name in known]), None)) is None:

@@ -22,17 +22,12 @@ from anypad.lowering.target import Site, Verdict, need
 from anypad.onnx_graph import files, rewrite
 from anypad.onnx_graph.acceptance import noted, parse_accept
 from anypad.onnx_graph.backend import NARROW_64
-from anypad.onnx_graph.reader import source_of
-from anypad.onnx_graph.reference import graphs
 from anypad.onnx_graph.rewrite import FROZEN
-from anypad.onnx_graph.verification import runtimes
-from anypad.onnx_graph.verification.compare import tolerance
-from anypad.onnx_graph.verification.culprit import first_failing_node
-from anypad.onnx_graph.verification.verdicts import missing_runtime, runtime_for
 from anypad.program import decompose, integer_sizes
-from anypad.targets.common.interface import Built, Culprit, Source, refusal
-from anypad.verify.inputs import Call, Examples
-from anypad.verify.tolerance import FLOAT, HALF
+from anypad.targets.common.interface import Built, Source, refusal
+from anypad.verify.modules.examples import Examples
+from anypad.verify.onnx_files.runtime import OnnxRuntime, share_of
+from anypad.verify.runtime import Call, Culprit
 from anypad.verify.worker import Failure, Worker
 
 _SMALL_INTEGERS = (
@@ -161,35 +156,27 @@ class _OnnxFile(Built):
         return files.save(self.loaded, path, inputs)
 
     @property
-    def share(self) -> float:
-        share = tolerance(self.loaded.proto)
-        if self.source.target.backend().half_precision:
-            return max(share and HALF, share, FLOAT)
-        return share
-
-    def runtime(self, worker: Worker) -> str | Failure:
+    def _runtime(self) -> OnnxRuntime:
         backend = self.source.target.backend()
-        if missing := missing_runtime(backend):
-            return Failure(missing)
-        (version,) = worker.stream(runtimes.version, runtime_for(backend))
-        if isinstance(version, Failure):
-            return version
-        stand_in = f", for the values only: {backend.name} itself was not run"
-        return f"{runtime_for(backend)} {version}" + stand_in * (not backend.runtime)
+        return OnnxRuntime(self.loaded, backend, share_of(self.loaded.proto, backend))
+
+    @property
+    def share(self) -> float:
+        return self._runtime.share
+
+    @property
+    def is_stand_in(self) -> bool:
+        return self._runtime.is_stand_in
+
+    def describe(self, worker: Worker) -> str | Failure:
+        return self._runtime.describe(worker)
 
     def run(self, worker: Worker, calls: Sequence[Call]) -> Iterator[list[Any] | Failure]:
-        return self._run(worker, self.loaded, calls)
-
-    def _run(self, worker: Worker, model: files.Loaded, calls: Sequence[Call]) -> Iterator[Any]:
-        names = [value.name for value in self.loaded.proto.graph.input]
-        feeds = [dict(zip(names, call.arrays, strict=False)) for call in calls]
-        model = files.sendable(model, worker.folder / "model.onnx")
-        return worker.stream(runtimes.run, runtime_for(self.source.target.backend()), model, feeds)
+        return self._runtime.run(worker, [self._in_its_names(call) for call in calls])
 
     def failing(self, worker: Worker, call: Call, failure: Failure) -> Culprit | None:
-        def fails(model: files.Loaded) -> bool:
-            return isinstance(list(self._run(worker, model, [call]))[-1], Failure)
+        return self._runtime.failing(worker, self._in_its_names(call), failure)
 
-        if (node := first_failing_node(self.loaded, fails)) is None:
-            return None
-        return Culprit(graphs.kind(node), source_of(ir.serde.deserialize_node(node)))
+    def _in_its_names(self, call: Call) -> Call:
+        names = [value.name for value in self.loaded.proto.graph.input]
+        return Call(call.label, dict(zip(names, call.arrays, strict=False)))

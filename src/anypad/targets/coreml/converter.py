@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import coremltools as ct
-import numpy as np
 import torch
 
 from anypad.capture.programs import input_nodes, with_plain_attention
@@ -17,17 +16,15 @@ from anypad.lowering.describe import describe
 from anypad.lowering.report import Finding, Report, Status
 from anypad.lowering.target import Verdict
 from anypad.sizes.symbols import bounds
-from anypad.targets.common.interface import TIME_LIMIT, Built, Source, refusal
+from anypad.targets.common.interface import Built, Source, refusal
 from anypad.targets.common.quiet import quietly
 from anypad.targets.coreml import conversion, hooks, passes
-from anypad.targets.coreml.evaluate import BASIS, NoResult, evaluate, main_function, share_of
+from anypad.targets.coreml.evaluate import main_function
 from anypad.targets.coreml.lengths import INT16_MAX, INT32_MAX
-from anypad.targets.coreml.shapes import accepted_shapes, takes
+from anypad.targets.coreml.runtime import CoreMLRuntime
 from anypad.targets.coreml.target import native
 from anypad.targets.coreml.torch_ops import LoweredPad
-from anypad.verify.compare import retyped
-from anypad.verify.inputs import Call
-from anypad.verify.module import Comparison
+from anypad.verify.runtime import Call
 from anypad.verify.worker import Failure, Worker
 
 _DEFAULTS = {"convert_to": "mlprogram", "minimum_deployment_target": ct.target.iOS17}
@@ -69,29 +66,26 @@ class _Package(Built):
     def write(self, path: Path) -> None:
         self.mlmodel.save(str(path))
 
-    def runtime(self, worker: Worker) -> str | Failure:
-        return BASIS
+    @property
+    def _runtime(self) -> CoreMLRuntime:
+        return CoreMLRuntime(self.mlmodel)
+
+    def describe(self, worker: Worker) -> str | Failure:
+        return self._runtime.describe(worker)
 
     def run(self, worker: Worker, calls: Sequence[Call]) -> Iterator[list[Any] | Failure]:
-        """The evaluator is anypad's own Python, and needs no worker."""
-        program, accepted = hooks.program_of(self.mlmodel), accepted_shapes(self.mlmodel.get_spec())
-        for call in calls:
-            arrays = [np.atleast_1d(x) for x in call.arrays]
-            if not takes(accepted or [], tuple(x.shape for x in arrays)):
-                yield Failure("Core ML takes no inputs of those shapes")
-                continue
-            try:
-                yield evaluate(program, arrays)
-            except NoResult as error:
-                yield Failure(str(error), undecided=error.status is Status.UNKNOWN)
-                return
+        return self._runtime.run(worker, calls)
 
     @property
     def share(self) -> float:
-        return share_of(hooks.program_of(self.mlmodel))
+        return self._runtime.share
+
+    @property
+    def is_stand_in(self) -> bool:
+        return True
 
     def comparable(self, got: Any, want: Any) -> Any:
-        return retyped(got, want)
+        return self._runtime.comparable(got, want)
 
 
 def _convert(source: Source, options: dict[str, Any]) -> conversion.Conversion:
@@ -151,8 +145,7 @@ def _stock_failures(source: Source) -> list[Finding]:
         if (verdict := native(site)).status is Status.REFUSED:
             reason = f"coremltools' passes make the pad {op.name} illegal: {verdict.reason}"
             return [replace(fault, reason=reason)]
-    with Worker(TIME_LIMIT) as worker:
-        report = Comparison(_Package(source, source.report(_BASIS), model), worker).report(())
+    report = _Package(source, source.report(_BASIS), model).verify()
     return [
         replace(fault, status=found.status, reason=f"with coremltools alone, {found.reason}")
         for found in report.findings

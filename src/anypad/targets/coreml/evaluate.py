@@ -114,15 +114,11 @@ def _values(op: Op, given: dict[str, Any], function: Any) -> list[Any]:
 
 
 def _operand(value: Any) -> Any:
-    """Integers are copied, since coremltools changes a slice's bounds in place."""
+    """Floats are widened. Integers are copied, since coremltools changes a slice's bounds."""
     dtype = getattr(value, "dtype", None)
-    return (
-        value.astype(np.float32)
-        if dtype == np.float16
-        else value.copy()
-        if dtype == np.int32
-        else value
-    )
+    if dtype == np.float16:
+        return value.astype(np.float32)
+    return value.copy() if dtype == np.int32 else value
 
 
 def _check_pad(op: Op, given: dict[str, Any]) -> None:

@@ -22,9 +22,11 @@ def _padding(x: Array, pad_type: str, pad: Array, spans: Array, strides: Array) 
     if pad_type == "custom":
         return np.reshape(pad, (-1, 2))
     lengths = np.array(x.shape[2:])
-    total = np.maximum((-(-lengths // strides) - 1) * strides + spans - lengths, 0)
-    total = total * (pad_type != "valid")
-    before = (total + (pad_type == "same_lower")) // 2
+    if pad_type == "valid":
+        return np.zeros((len(lengths), 2), int)
+    windows = -(-lengths // strides)
+    total = np.maximum((windows - 1) * strides + spans - lengths, 0)
+    before = total - total // 2 if pad_type == "same_lower" else total // 2
     return np.stack([before, total - before], axis=1)
 
 
@@ -44,8 +46,9 @@ def _conv_transpose(x: Array, weight: Array, bias: Array | None = None, **given:
     conv = getattr(functional, f"conv_transpose{x.ndim - 2}d")
     options = given["strides"].tolist(), 0, 0, int(given["groups"]), given["dilations"].tolist()
     y = conv(*map(_tensor, (x, weight, bias)), *options)
-    crops = np.reshape(given["pad"], (-1, 2)) * (given["pad_type"] == "custom")
-    y = y[..., *(slice(a, n - b) for (a, b), n in zip(crops, y.shape[2:], strict=True))]
+    if given["pad_type"] == "custom":
+        crops = zip(np.reshape(given["pad"], (-1, 2)), y.shape[2:], strict=True)
+        y = y[..., *(slice(before, length - after) for (before, after), length in crops)]
     if "output_shape" in given and tuple(given["output_shape"]) != y.shape:
         raise NotImplementedError("with a larger output_shape")
     return y
@@ -73,7 +76,8 @@ def _overhang(lengths: Array, widths: Array, kernel: Array, strides: Array) -> A
     """How far the last window passes the padding. Unlike torch's, it may start past bare data."""
     room = lengths + widths.sum(axis=1) - kernel
     last = -(-room // strides) * strides
-    last -= strides * ((last >= lengths + widths[:, 0]) & widths.any(axis=1))
+    only_padding = (last >= lengths + widths[:, 0]) & widths.any(axis=1)
+    last = np.where(only_padding, last - strides, last)
     return np.maximum(last - room, 0)
 
 
@@ -111,7 +115,8 @@ def _lstm(x: Array, direction: str, output_sequence: bool, **given: Any) -> list
         for row in x[::step] @ given[f"weight_ih{way}"].T + given.get(f"bias{way}", 0):
             i, f, o, z = np.split(row + h @ given[f"weight_hh{way}"].T, 4, 1)
             c = gate(f) * c + gate(i) * cell(z)
-            states.append(h := gate(o) * out(c))
+            h = gate(o) * out(c)
+            states.append(h)
         results.append((np.stack(states[::step] if output_sequence else [h]), h, c))
     return [np.concatenate(parts, -1) for parts in zip(*results, strict=True)]
 

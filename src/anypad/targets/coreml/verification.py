@@ -1,40 +1,49 @@
-"""A converted model against the eager module, at many sizes."""
+"""`anypad.coreml.verify`: a model that was converted from a trace or an export, against its module.
 
-import contextlib
+There is no captured program here, so the sizes and the inputs are read from the Core ML model.
+"""
+
 import itertools
+import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import coremltools as ct
 import numpy as np
+import sympy
 import torch
 
 from anypad.capture.hooks import TracedModule, pytree
 from anypad.core.errors import PadError, brief
 from anypad.lowering.report import Finding, Report, Status
+from anypad.sizes.expressions import Expr, Mod
+from anypad.targets.common.interface import TIME_LIMIT
 from anypad.targets.coreml import hazards, hooks, shapes
-from anypad.targets.coreml.evaluate import (
-    BASIS,
-    NoResult,
-    evaluate,
-    main_function,
-    share_of,
-    uses_fp16,
-)
-from anypad.targets.coreml.kernels import Array
-from anypad.targets.coreml.samples import made_up, periods_of
+from anypad.targets.coreml.evaluate import main_function, uses_fp16
+from anypad.targets.coreml.runtime import CoreMLRuntime
 from anypad.targets.coreml.shapes import Accepted, Shapes
-from anypad.verify.compare import difference, retyped
-from anypad.verify.inputs import as_array
-from anypad.verify.module import outputs_of
+from anypad.verify import loop
+from anypad.verify.inputs import Input, Use
+from anypad.verify.modules.reference import ModuleReference
+from anypad.verify.modules.tensors import as_array, as_tensor, leaves_of
+from anypad.verify.runtime import Call
+from anypad.verify.space import Axis, Length, Space, batch_axes, length_at
 from anypad.verify.tolerance import ROUNDED
+from anypad.verify.trials import Scope
+from anypad.verify.verdict import Outcome
+from anypad.verify.worker import Worker
 
+_MODEL = "the model"
+_ENUMERATED = sympy.Symbol("enumerated shape", integer=True)
 _GUARD_FAILED = "Guard failed: "
 _MOST_ELEMENTS = 2**24
-_MOST_STEPS = 512
-_MOST_REFUSALS = 4096
+_MOST_IN_A_ROW = 512
+# Capture may have frozen a divisor away, so the program does not show every period.
+_LEAST_PERIOD = 16
+# Ever smaller vocabularies. Ids past 32767 show int16, and those past 2048 show fp16.
+_VOCABULARIES = (50257, 30000, 4096, 1000, 100, 10, 2)
 
 
 def verify(
@@ -62,196 +71,193 @@ def verify(
     arrays = all(output.type.HasField("multiArrayType") for output in spec.description.output)
     if accepted is None or not arrays or spec.WhichOneof("Type") != "mlProgram":
         reason = "only an ML Program whose inputs and outputs are all arrays can be compared"
-        finding = Finding(where="the model", form="", status=Status.UNKNOWN, reason=reason)
-        return Report(target="coreml", basis="nothing was run", findings=(finding,))
-    check = _Check(mlmodel, module, accepted)
-    with contextlib.suppress(_Failed):
-        if inputs is None:
-            check.sweep()
-        for arguments in inputs or ():
-            check.given(tuple(arguments))
-    return check.report()
+        finding = Finding(where=_MODEL, form="", status=Status.UNKNOWN, reason=reason)
+        return Report(target="coreml", basis=loop.NOTHING_RAN, findings=(finding,))
+    runtime = CoreMLRuntime(mlmodel, predicts=sys.platform == "darwin")
+    reference = _Module(module, mlmodel, accepted)
+    given = [reference.given(f"inputs[{i}]", tuple(each)) for i, each in enumerate(inputs or ())]
+    with Worker(TIME_LIMIT) as worker:
+        report = Report(target="coreml", basis=runtime.describe(worker), findings=())
+        scope = Scope.NONE if given else Scope.ALL
+        return loop.verify(reference, runtime, report, worker, given, scope)
 
 
 def _is_list(value: Any) -> bool:
     return isinstance(value, list | tuple) and len(value) > 0
 
 
-class _Failed(Exception):
-    """One failure settles the verdict, so the other sizes are not run."""
+class _Module(ModuleReference):
+    """An eager module, at the shapes that its Core ML model accepts."""
 
-
-class _Check:
-    def __init__(self, mlmodel: Any, module: Callable[..., Any], accepted: list[Accepted]) -> None:
-        self.mlmodel, self.module, self.accepted = mlmodel, module, accepted
-        self.program = hooks.program_of(mlmodel)
-        self.tolerance, self.fp16 = share_of(self.program), uses_fp16(self.program)
+    def __init__(self, module: Callable[..., Any], mlmodel: Any, accepted: list[Accepted]) -> None:
+        super().__init__(module)
+        self._program, self._accepted = hooks.program_of(mlmodel), accepted
         description = mlmodel.get_spec().description
-        self.input_names = [feature.name for feature in description.input]
-        self.output_names = [feature.name for feature in description.output]
-        self.compared: list[Shapes] = []
-        self.refused: dict[Shapes, str] = {}
-        self.findings: list[Finding] = []
-        self.notes: list[str] = []
-        self.heeds_guards = True
-        if isinstance(module, TracedModule):
-            self.notes.append("The reference is a trace, so what tracing froze was not checked.")
-
-    def sweep(self) -> None:
-        periods = periods_of(main_function(self.program))
-        period = max(periods)
-        steps = max(min(period, _MOST_STEPS), *(len(each.listed) for each in self.accepted), 1)
-        if period > steps and any(each.count > steps for each in self.accepted):
-            self.notes.append(f"Only {steps} of the {period} remainders were tried.")
-        for sizes in shapes.rising(self.accepted):
-            if len(self.compared) >= steps or len(self.refused) >= _MOST_REFUSALS:
-                break
-            if not self._made_up(sizes):
-                return
-        # Axes that rise together would hide a width taken from the wrong one.
-        first = len(self.refused)
-        for step, stagger in itertools.product(range(first, first + 4), (1, 3)):
-            self._made_up(shapes.shapes_at(self.accepted, step, stagger))
-        self._unequal_inputs(first)
-        if not (largest := shapes.largest(self.accepted)):
-            self.notes.append("An axis has no upper bound, so only small sizes were tried.")
-            return
-        between = shapes.between(self.accepted, (each for each in periods if each > steps))
-        for sizes in (*largest[::-1], *between):
-            if not self._made_up(sizes):
-                return
-
-    def given(self, arguments: tuple[Any, ...]) -> None:
-        arguments = pytree.tree_map_only(np.ndarray, torch.tensor, arguments)
-        sizes = tuple(tuple(leaf.shape) or (1,) for leaf in _tensors(arguments))
-        if not shapes.takes(self.accepted, sizes):
-            raise PadError(
-                f"the model does not take {shapes.in_words(sizes) or 'no tensors'}; give one "
-                f"tensor an input, such as {shapes.in_words(shapes.shapes_at(self.accepted, 0))}"
-            )
-        if not self._compare(arguments, sizes):
-            self._add(Status.UNKNOWN, sizes, f"the eager module fails: {self.refused[sizes]}")
-
-    def report(self) -> Report:
-        findings, notes = self.findings, self.notes
-        if not findings and not self.compared:
-            cause = next(iter(self.refused.values()))
-            reason = f"the eager module fails on every made-up input; give inputs= ({cause})"
-            findings = [Finding(where="the model", form="", status=Status.UNKNOWN, reason=reason)]
-        elif self.refused:
-            first, cause = next(iter(self.refused.items()))
-            count, words = len(self.refused), shapes.in_words(first)
-            notes = [
-                *notes,
-                f"The eager module itself fails at {count} sizes, first {words}: {cause}",
-            ]
-        if not findings:
-            ends = [
-                shapes.in_words(pick(self.compared, key=shapes.elements)) for pick in (min, max)
-            ]
-            how = f"within {self.tolerance:g}" if self.tolerance > ROUNDED else "exactly"
-            form = f"{len(self.compared)} inputs, from {ends[0]} to {ends[1]}"
-            findings = [
-                Finding(where=name, form=form, status=Status.RUNS, reason=f"matches torch {how}")
-                for name in self.output_names
-            ]
-        if getattr(self.module, "training", False) and any(
-            f.status is Status.WRONG for f in findings
-        ):
-            notes = [*notes, "The module is in training mode; call .eval() if it has dropout."]
-        return Report(target="coreml", basis=_basis(), findings=tuple(findings), notes=tuple(notes))
-
-    def _unequal_inputs(self, step: int) -> None:
-        """Many modules need their inputs' lengths to agree, so a refusal here is no news."""
-        refused, self.heeds_guards = dict(self.refused), False
-        for sizes in shapes.staggered(self.accepted, step):
-            self._made_up(sizes)
-        self.refused, self.heeds_guards = refused, True
-
-    def _made_up(self, sizes: Shapes) -> bool:
-        """Whether the sizes were small enough to try."""
-        if shapes.elements(sizes) > _MOST_ELEMENTS:
-            reason = f"inputs of over {_MOST_ELEMENTS} elements are not made up; give inputs="
-            self._add(Status.UNKNOWN, sizes, reason)
-            return False
-        if sizes not in self.compared and sizes not in self.refused:
-            any(self._compare(each, sizes) for each in made_up(self.program, self.module, sizes))
-        return True
-
-    def _compare(self, arguments: tuple[Any, ...], sizes: Shapes) -> bool:
-        """Whether the eager module gave something to compare with."""
-        wanted = outputs_of(
-            self.module, pytree.tree_map_only(torch.Tensor, torch.clone, arguments), {}
-        )
-        if isinstance(wanted, str):
-            if self.heeds_guards and wanted.startswith(_GUARD_FAILED):
-                condition = wanted.removeprefix(_GUARD_FAILED)
-                self.findings.append(hazards.guard_finding(condition, shapes.in_words(sizes)))
-                raise _Failed
-            self.refused[sizes] = wanted
-            return False
-        self.refused.pop(sizes, None)
-        try:
-            got = self._outputs([*map(as_array, _tensors(arguments))])
-        except NoResult as error:
-            self._add(error.status, sizes, str(error))
-            raise _Failed from None
-        if len(got) != len(wanted):
-            self._add(Status.WRONG, sizes, f"{len(got)} outputs, where torch gives {len(wanted)}")
-            raise _Failed
-        differences = [
-            self._explained(name, sizes, f"it {words}", arguments, _overflowed(have, want))
-            for name, have, want in zip(self.output_names, got, wanted, strict=True)
-            if (words := difference(retyped(have, want), want, self.tolerance))
+        self._output_names = [feature.name for feature in description.output]
+        self._axes: dict[Expr, Axis] = {}
+        self._given: dict[str, tuple[Any, ...]] = {}
+        names = [feature.name for feature in description.input]
+        self.inputs = [
+            self._input(name, self._shape(name, each), dtype)
+            for name, each, dtype in zip(names, accepted, self._types(), strict=False)
         ]
-        self.findings += differences
-        if differences:
-            raise _Failed
-        self.compared.append(sizes)
-        return True
 
-    def _outputs(self, inputs: list[Array]) -> list[Array]:
-        inputs = [np.atleast_1d(array) for array in inputs]
-        if sys.platform != "darwin":
-            return evaluate(self.program, inputs)
-        typed = [a.astype(np.int32 if a.dtype.kind in "iu" else np.float32) for a in inputs]
-        try:
-            outputs = self.mlmodel.predict(dict(zip(self.input_names, typed, strict=True)))
-        except Exception as error:  # coremltools raises the bare class
-            raise NoResult(Status.UNKNOWN, f"Core ML did not predict: {error}") from error
-        return [outputs[name] for name in self.output_names]
+    def given(self, label: str, arguments: tuple[Any, ...]) -> Call:
+        self._given[label] = arguments = pytree.tree_map_only(np.ndarray, as_tensor, arguments)
+        leaves = pytree.tree_leaves(arguments)
+        arrays = [as_array(x) for x in leaves if isinstance(x, torch.Tensor | int | float)]
+        call = Call(label, {str(number): x for number, x in enumerate(arrays)})
+        if not shapes.takes(self._accepted, _shapes_of(call)):
+            smallest = self._shapes_at({symbol: axis.low for symbol, axis in self._axes.items()})
+            raise PadError(
+                f"the model does not take {shapes.in_words(_shapes_of(call)) or 'no tensors'}; "
+                f"give one tensor an input, such as {shapes.in_words(smallest)}"
+            )
+        return call
 
-    def _explained(
-        self, name: str, sizes: Shapes, reason: str, arguments: tuple[Any, ...], overflow: bool
-    ) -> Finding:
-        found = Finding(where=name, form=f"at {shapes.in_words(sizes)}", status=Status.WRONG)
-        traced, frozen = hazards.retrace(self.module, arguments)
-        if overflow and self.fp16:
+    def arguments(self, call: Call) -> tuple[Any, Any]:
+        if call.label in self._given:
+            return pytree.tree_map_only(torch.Tensor, torch.clone, self._given[call.label]), {}
+        return tuple(leaves_of(call)), {}
+
+    def space(self) -> Space:
+        input_shapes = [each.shape or () for each in self.inputs]
+        periods = _periods(main_function(self._program))
+        in_a_row = max(min(max(periods), _MOST_IN_A_ROW), *(len(e.listed) for e in self._accepted))
+        batches = batch_axes(input_shapes) - {_ENUMERATED}
+        axes = {s: replace(axis, batch=s in batches) for s, axis in self._axes.items()}
+        long_periods = [period for period in periods if period > in_a_row]
+        cases = [Mod(symbol, period) for symbol in axes for period in long_periods]
+        return Space(
+            axes=axes,
+            shapes=input_shapes,
+            most_elements=_MOST_ELEMENTS,
+            cases=cases,
+            sweep=in_a_row,
+        )
+
+    def output_name(self, number: int) -> str:
+        return "it"
+
+    def explain(self, evidence: loop.Evidence) -> Iterator[Finding | str]:
+        findings = []
+        for failing in evidence.survey.failing:
+            if failing.combination:  # Many modules need their inputs' lengths to agree.
+                continue
+            where = shapes.in_words(self._shapes_at(failing.first))
+            if failing.message.startswith(_GUARD_FAILED):
+                condition = failing.message.removeprefix(_GUARD_FAILED)
+                findings.append(hazards.guard_finding(condition, where))
+            else:
+                yield f"The eager module itself {failing.words}. At {where}: {failing.message}"
+        if not evidence.outcome.runs:
+            findings.append(self._failure(evidence.outcome))
+        elif evidence.survey.too_large:
+            reason = f"inputs of over {_MOST_ELEMENTS} elements are not made up; give inputs="
+            form = f"at {shapes.in_words(self._shapes_at(evidence.survey.too_large))}"
+            findings.append(Finding(where=_MODEL, form=form, status=Status.UNKNOWN, reason=reason))
+        yield from findings or self._matches(evidence)
+        if isinstance(self.module, TracedModule):
+            yield "The reference is a trace, so what tracing froze was not checked."
+        if self.trains and evidence.outcome.status is Status.WRONG:
+            yield "The module is in training mode; call .eval() if it has dropout."
+
+    def _matches(self, evidence: loop.Evidence) -> Iterator[Finding]:
+        tried = [_shapes_of(trial.call) for trial in evidence.trials]
+        smallest, largest = min(tried, key=shapes.elements), max(tried, key=shapes.elements)
+        form = (
+            f"{len(tried)} inputs, from {shapes.in_words(smallest)} to {shapes.in_words(largest)}"
+        )
+        share = evidence.runtime.share * evidence.outcome.factor
+        how = f"within {share:.2g}" if share > ROUNDED else "exactly"
+        for name in self._output_names:
+            yield Finding(where=name, form=form, status=Status.RUNS, reason=f"matches torch {how}")
+
+    def _failure(self, outcome: Outcome) -> Finding:
+        """With the cause of a difference, where tracing the module again shows one."""
+        found = Finding(where=_MODEL, form="", status=outcome.status, reason=outcome.reason)
+        if outcome.trial is None:
+            return found
+        found = replace(found, form=f"at {shapes.in_words(_shapes_of(outcome.trial.call))}")
+        if outcome.output is None or outcome.got is None:
+            return found
+        found = replace(found, where=self._output_names[outcome.output])
+        traced, frozen = hazards.retrace(self.module, self.arguments(outcome.trial.call)[0])
+        got, want = outcome.got[outcome.output], outcome.trial.outputs[outcome.output]
+        overflowed = got.shape == want.shape and (np.isinf(got) & np.isfinite(want)).any()
+        if overflowed and uses_fp16(self._program):
             for fill in itertools.chain(*map(hazards.overflowing_fills, (self.module, traced))):
-                return replace(found, reason=f"{reason}; {fill.reason}", source=fill.source)
-            return replace(found, reason=f"{reason}; fp16 overflows, so {hazards.SMALLER_FILL}")
+                return replace(found, reason=f"{found.reason}; {fill.reason}", source=fill.source)
+            return replace(
+                found, reason=f"{found.reason}; fp16 overflows, so {hazards.SMALLER_FILL}"
+            )
         if not frozen:
-            return replace(found, reason=reason)
-        reason += f"; capture froze a Python value at {', '.join(frozen)}"
+            return found
+        reason = f"{found.reason}; capture froze a Python value at {', '.join(frozen)}"
         return replace(found, reason=reason, fix=hazards.UNFREEZE, source=frozen[0])
 
-    def _add(self, status: Status, sizes: Shapes, reason: str) -> None:
-        form = f"at {shapes.in_words(sizes)}"
-        self.findings.append(Finding(where="the model", form=form, status=status, reason=reason))
+    def _shapes_at(self, point: dict[Expr, int]) -> Shapes:
+        return tuple(tuple(length_at(n, point) for n in each.shape or ()) for each in self.inputs)
+
+    def _shape(self, name: str, accepted: Accepted) -> tuple[Length, ...]:
+        """With a new axis for each range. Enumerated shapes come only in their given sets."""
+        if accepted.listed:
+            last = max(len(each.listed) for each in self._accepted)
+            self._axes[_ENUMERATED] = Axis(1, last, name=_ENUMERATED.name)
+            return tuple(map(_chosen, zip(*accepted.listed, strict=False)))
+        shape: list[Length] = []
+        for place, (low, high) in enumerate(accepted.ranges):
+            symbol = sympy.Symbol(f"{name}.shape[{place}]", integer=True)
+            if low != high:
+                end = high if high < shapes.UNBOUNDED else math.inf
+                self._axes[symbol] = Axis(low, end, name=symbol.name, low_declared=True)
+            shape.append(low if low == high else symbol)
+        return tuple(shape)
+
+    def _types(self) -> list[Any]:
+        """Core ML takes a bool as a float, so the declared types say more than the final ones."""
+        function = main_function(self._program)
+        final = [var.dtype for var in function.inputs.values()]
+        declared = [each.dtype for each in function.input_types or ()]
+        return [first or second for first, second in itertools.zip_longest(declared, final)]
+
+    def _input(self, name: str, shape: tuple[Length, ...], mil_type: Any) -> Input:
+        if hooks.types.is_bool(mil_type):
+            return Input(name, np.dtype(bool), shape)
+        if not hooks.types.is_int(mil_type):
+            weights = self.module.parameters() if isinstance(self.module, torch.nn.Module) else ()
+            floats = next((w.dtype for w in weights if w.is_floating_point()), torch.float32)
+            dtype = as_array(torch.zeros((), dtype=floats)).dtype
+            return Input(name, dtype, shape, stored_as=np.float16)
+        if all(length == 1 for length in shape):  # A lone integer may be a width.
+            return Input(name, np.dtype(np.int64), shape, Use.STEERING, integers=((0, 3), (0, 1)))
+        most = _VOCABULARIES[0] if mil_type == hooks.types.int32 else 128
+        integers = tuple((0, min(count, most) - 1) for count in _VOCABULARIES)
+        return Input(name, np.dtype(np.int64), shape, integers=integers)
 
 
-def _basis() -> str:
-    if sys.platform == "darwin":
-        return f"predictions of Core ML, through coremltools {ct.__version__}"
-    return BASIS
+def _chosen(lengths: tuple[int, ...]) -> Length:
+    """The length of one axis in whichever enumerated shape is being tried."""
+    cases = [(length, sympy.Le(_ENUMERATED, number)) for number, length in enumerate(lengths, 1)]
+    return sympy.Piecewise(*cases[:-1], (lengths[-1], True))
 
 
-def _tensors(tree: Any) -> list[torch.Tensor]:
-    leaves = [
-        leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor | int | float)
-    ]
-    return [torch.as_tensor(leaf) for leaf in leaves]
+def _shapes_of(call: Call) -> Shapes:
+    """Core ML has no 0-d arrays."""
+    return tuple(x.shape or (1,) for x in call.arrays)
 
 
-def _overflowed(got: Array, want: Array) -> bool:
-    return got.shape == want.shape and bool((np.isinf(got) & np.isfinite(want)).any())
+def _periods(function: Any) -> set[int]:
+    """For each stride and divisor, how many consecutive lengths meet all of its remainders."""
+    strides: dict[Any, int] = {}
+    periods = {_LEAST_PERIOD}
+    for op in function.operations:
+        stride = max((strides.get(var, 1) for var in op.get_flattened_inputs()), default=1)
+        if op.op_type in ("conv", "conv_transpose", "avg_pool", "max_pool"):
+            step = int(op.strides.val.max())
+            stride = max(stride // step, 1) if op.op_type == "conv_transpose" else stride * step
+        elif op.op_type in ("floor_div", "mod") and op.y.val is not None and op.y.rank == 0:
+            periods.add(stride * int(min(abs(op.y.val), 2**31)))
+        periods.add(stride)
+        strides.update(dict.fromkeys(op.outputs, stride))
+    return periods

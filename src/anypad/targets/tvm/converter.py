@@ -17,7 +17,7 @@ from anypad.lowering.target import Site, Verdict
 from anypad.program import decompose
 from anypad.targets.common.interface import Built, Saved, Source, refusal
 from anypad.targets.tvm.torch_program import imported
-from anypad.verify.inputs import Call
+from anypad.verify.runtime import Call
 
 _BASIS = "measured on TVM 0.27 (llvm)"
 _RUNTIME = f"TVM {tvm.__version__}"

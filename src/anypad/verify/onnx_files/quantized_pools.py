@@ -1,4 +1,4 @@
-"""An average of quantized data, which a target may run on the integers with a kernel of its own."""
+"""Run an average pool of quantized data alone, as a target does: on the integers."""
 
 from collections.abc import Callable
 from typing import Any

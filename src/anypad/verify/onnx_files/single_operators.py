@@ -1,4 +1,4 @@
-"""Each pad or window operator alone: cut out of the fixed model, with the values that reach it."""
+"""Cut each pad or window operator out of the fixed model, with the values that reach it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,16 +10,17 @@ from numpy.typing import NDArray
 from onnx import GraphProto, NodeProto, helper
 
 from anypad.lowering.report import Status
-from anypad.lowering.target import Verdict
 from anypad.onnx_graph import files, protos
-from anypad.onnx_graph.reference import graphs, pad, windows
-from anypad.onnx_graph.reference.evaluator import Reference, UnsupportedError
+from anypad.onnx_graph.reference import graphs, windows
+from anypad.onnx_graph.reference.evaluator import Evaluator, Feed, UnsupportedError
 from anypad.onnx_graph.reference.graphs import PADDED, Place, Scope, kind
-from anypad.onnx_graph.verification import quantized, words
-from anypad.onnx_graph.verification.compare import outputs_difference, tolerance
-from anypad.onnx_graph.verification.runtimes import Feed, Outputs
-from anypad.onnx_graph.verification.trials import Trial
-from anypad.verify.tolerance import EXACT
+from anypad.onnx_graph.reference.pad import PadRun, apply_pad
+from anypad.verify.compare import difference
+from anypad.verify.onnx_files import quantized_pools
+from anypad.verify.onnx_files.runtime import share_of
+from anypad.verify.reference import Trial
+from anypad.verify.runtime import Call, Outputs
+from anypad.verify.verdict import Outcome, at
 from anypad.verify.worker import Failure
 
 # What a rewritten pad and its widths are made of. A piece ends at any other operator.
@@ -33,85 +34,113 @@ _MOST_BYTES = 2**28
 _MOST_RUNS_A_TRIAL = 8
 
 
-class Case(NamedTuple):
-    label: str
-    feed: Feed
-    expected: Outputs
-
-
 @dataclass(frozen=True)
 class Piece:
-    place: Place
-    """The pad's output in the original."""
+    """A small model that holds one pad or window operator."""
+
+    places: list[Place]
+    """Its output in the original, then those of untouched windows that are just like it."""
     model: files.Loaded
-    cases: list[Case]
-    share: float = EXACT
-    """How far its results may differ. A pad only moves data, but a window computes."""
-    alike: tuple[Place, ...] = ()
-    """Untouched window operators with the same attributes and shapes, for which it stands."""
+    trials: list[Trial]
+    share: float
+    """How far its results may differ if it is a window. A pad only moves data."""
 
 
 def cut_out(
     original: files.Loaded, fixed: files.Loaded, trials: Sequence[Trial], places: Sequence[Place]
-) -> Iterator[Piece | Verdict | None]:
-    """Those of the places that the fixed model still has a value for. For a worker process.
+) -> Iterator[Piece | Outcome]:
+    """The pieces for those places that the fixed model still has a value for. For the worker.
 
-    Before them come None for each trial, and a verdict if the two models mean different things.
+    Before them comes an outcome for each trial: whether the two models mean the same there.
     """
     cutter, nodes = _Cutter(original.proto, fixed), graphs.padded(original.proto.graph)
-    cuts: dict[Place, _Cut] = {}
-    groups: dict[object, list[Place]] = {}
-    for place in places:
-        if cut := cutter.cut(place):
-            shapes = [[call.shape for call in t.trace.calls.get(place, ())] for t in trials]
-            key = (cut.likeness, repr((shapes, cut.zero_point))) if cut.likeness else place
-            group = groups.setdefault(key, [])
-            group.append(place)
-            cuts.setdefault(group[0], cut)
+    cuts, groups = _distinct_cuts(cutter, trials, places)
     watched = {place: [*cut.inputs, *filter(None, cut.operands)] for place, cut in cuts.items()}
-    reference = Reference(fixed, watched)
-    cases: dict[Place, list[Case]] = {}
-    room = dict.fromkeys(cuts, _MOST_BYTES / max(len(cuts), 1))
-    share = tolerance(original.proto)
-    rng = np.random.default_rng(0)
+    evaluator, share = Evaluator(fixed, watched), share_of(original.proto)
+    samples = {
+        place: _Samples(nodes[place], cut, _MOST_BYTES / len(cuts)) for place, cut in cuts.items()
+    }
     for trial in trials:
-        yield None
-        at = words.at(trial.label)
         try:
-            trace = reference.run(trial.feed)
+            trace = evaluator.run(trial.call.inputs)
         except UnsupportedError:
             raise
         except Exception as error:
-            yield Verdict(Status.REFUSED, f"{_DIFFERS}: it fails{at}: {Failure.of(error).message}")
+            reason = f"{_DIFFERS}: it fails{at(trial.call)}: {Failure.of(error).message}"
+            yield Outcome(Status.REFUSED, reason)
             continue
-        if difference := outputs_difference(original, trace.outputs, trial.trace.outputs, share):
-            yield Verdict(Status.WRONG, f"{_DIFFERS}: {difference}{at}")
+        yield _same_meaning(original, trace.outputs, trial, share)
         for place, runs in trace.seen.items():
-            calls, cut, node = trial.trace.calls.get(place, []), cuts[place], nodes[place]
-            for seen, call in zip(runs[:_MOST_RUNS_A_TRIAL], calls, strict=False):
-                name, data = next(iter(seen.items()))
-                if room[place] <= 0 or data.shape != call.shape:
-                    continue
-                # Real values may be all alike, as in a mask, and hide a wrong index.
-                made_up = [_distinct(data, rng, kind(node) != "Pad")] if cut.any_data else []
-                arrays = made_up if made_up and place in cases else [data, *made_up]
-                if cut.zero_point is not None and data.dtype == np.float32:
-                    arrays = [quantized.made_up(data, cut.zero_point, rng)]
-                for x in arrays:
-                    if kind(node) == "Pad":
-                        expected = [pad.apply(call, x)]
-                    else:
-                        expected = windows.run(node, [x, *map(seen.get, cut.operands)])[0]
-                    feed = {key: seen[key] for key in cut.inputs} | {name: x}
-                    cases.setdefault(place, []).append(Case(trial.label, feed, expected))
-                    room[place] -= sum(y.nbytes for y in (*feed.values(), *expected))
-    for first, *alike in groups.values():
-        if found := cases.get(first):
-            cut = cuts[first]
-            if cut.zero_point is not None and found[0].feed[cut.inputs[0]].dtype == np.float32:
-                quantized.enclose(cut.graph, cut.inputs[0], cut.zero_point)
-            model = cutter.model(cut.graph, [case.feed for case in found])
-            yield Piece(first, model, found, tolerance(model.proto), tuple(alike))
+            for seen, run in zip(
+                runs[:_MOST_RUNS_A_TRIAL], trial.pads.get(place, []), strict=False
+            ):
+                samples[place].add(trial.call.label, seen, run)
+    for group in groups:
+        cut, found = cuts[group[0]], samples[group[0]].trials
+        if not found:
+            continue
+        feeds = [trial.call.inputs for trial in found]
+        if cut.zero_point is not None and feeds[0][cut.inputs[0]].dtype == np.float32:
+            quantized_pools.enclose(cut.graph, cut.inputs[0], cut.zero_point)
+        model = cutter.model(cut.graph, feeds)
+        yield Piece(group, model, found, share_of(model.proto))
+
+
+def _distinct_cuts(
+    cutter: "_Cutter", trials: Sequence[Trial], places: Sequence[Place]
+) -> tuple[dict[Place, "_Cut"], list[list[Place]]]:
+    """The groups of places that one piece can stand for, and the cut for the first of each."""
+    cuts: dict[Place, _Cut] = {}
+    groups: dict[object, list[Place]] = {}
+    for place in places:
+        cut = cutter.cut(place)
+        if cut is None:
+            continue
+        shapes = [[run.shape for run in trial.pads.get(place, ())] for trial in trials]
+        key = (cut.likeness, repr((shapes, cut.zero_point))) if cut.likeness else place
+        group = groups.setdefault(key, [])
+        group.append(place)
+        cuts.setdefault(group[0], cut)
+    return cuts, list(groups.values())
+
+
+def _same_meaning(original: files.Loaded, got: Outputs, trial: Trial, share: float) -> Outcome:
+    for output, have, want in zip(original.proto.graph.output, got, trial.outputs, strict=True):
+        words = difference(have, want, share)
+        if words:
+            return Outcome(Status.WRONG, f"{_DIFFERS}: {output.name!r} {words}{at(trial.call)}")
+    return Outcome(Status.RUNS)
+
+
+class _Samples:
+    """The trials of one piece, from the values that reach it in the whole model."""
+
+    def __init__(self, node: NodeProto, cut: "_Cut", room: float) -> None:
+        self._node, self._cut, self._room = node, cut, room
+        self._random = np.random.default_rng(0)
+        self.trials: list[Trial] = []
+
+    def add(self, label: str, seen: Feed, run: PadRun) -> None:
+        name = self._cut.inputs[0]
+        if self._room <= 0 or seen[name].shape != run.shape:
+            return
+        for data in self._data_like(seen[name]):
+            if kind(self._node) == "Pad":
+                expected = [apply_pad(run, data)]
+            else:
+                expected = windows.run(self._node, [data, *map(seen.get, self._cut.operands)])[0]
+            feed = {key: seen[key] for key in self._cut.inputs} | {name: data}
+            self.trials.append(Trial(Call(label, feed), expected))
+            self._room -= sum(array.nbytes for array in (*feed.values(), *expected))
+
+    def _data_like(self, real: NDArray[Any]) -> list[NDArray[Any]]:
+        """Real values may be all alike, as in a mask, and hide a wrong index."""
+        if self._cut.zero_point is not None and real.dtype == np.float32:
+            return [quantized_pools.made_up(real, self._cut.zero_point, self._random)]
+        if not self._cut.any_data:
+            return [real]
+        made_up = _distinct(real, self._random, kind(self._node) != "Pad")
+        return [made_up] if self.trials else [real, made_up]
 
 
 def _distinct(data: NDArray[Any], rng: np.random.Generator, computed: bool) -> NDArray[Any]:
@@ -153,7 +182,8 @@ class _Cutter:
 
     def cut(self, pad: Place) -> _Cut | None:
         """The nodes that make the pad's output from its data."""
-        if pad not in self._after or (data := self._data(pad)) is None:
+        data = self._data(pad) if pad in self._after else None
+        if data is None:
             return None
         inside: dict[Place, Any] = {}
         measured: list[Place] = []
@@ -164,7 +194,8 @@ class _Cutter:
             return None
         inputs, pending = {data: None}, list(outputs)
         while pending:
-            if (place := pending.pop()) in inside or place in inputs:
+            place = pending.pop()
+            if place in inside or place in inputs:
                 continue
             maker = self._after[place]
             if maker is None or (isinstance(maker, NodeProto) and not self._within(maker, pad)):
@@ -173,31 +204,39 @@ class _Cutter:
             inside[place] = maker
             if isinstance(maker, NodeProto):
                 sources = [_find(self._after, place.scope, name) for name in maker.input if name]
-                (measured if kind(maker) in ("Shape", "Size") else pending).extend(sources)
+                if kind(maker) in ("Shape", "Size"):
+                    measured += sources
+                else:
+                    pending += sources
         inputs |= {place: None for place in measured if place not in inside}
         if pad not in inside:
             return None
         graph = GraphProto(name="pad", output=[onnx.ValueInfoProto(name=p.name) for p in outputs])
         makers = {id(inside[p]): inside[p] for p in sorted(inside, key=self._order.__getitem__)}
         for maker in makers.values():
-            (graph.node if isinstance(maker, NodeProto) else graph.initializer).append(maker)
+            if isinstance(maker, NodeProto):
+                graph.node.append(maker)
+            else:
+                graph.initializer.append(maker)
         if not any(data.name in node.input for node in graph.node):
             return None
         names, likeness = [place.name for place in inputs], None
         if kind(original) != "Pad" and self._after[pad] == original:
             likeness = self._likeness(original, pad.scope)
-        zero_point = quantized.zero_point_of(
+        zero_point = quantized_pools.zero_point_of(
             original, lambda name: self._before[_find(self._before, pad.scope, name)]
         )
         return _Cut(graph, names, not self._steers(data, pad), operands, likeness, zero_point)
 
     def _within(self, node: NodeProto, pad: Place) -> bool:
+        """Whether the node belongs in the pad's piece."""
         if kind(node) in _GLUE:
             return True
         own = node.output[0] == pad.name or Place(pad.scope, node.output[0]) not in self._before
         return kind(node) in PADDED and kind(node) == kind(self._before[pad]) and own
 
     def _has(self, pad: Place, names: list[str]) -> bool:
+        """Whether the fixed model has these values where the pad can see them."""
         scopes = [pad.scope[:depth] for depth in range(len(pad.scope) + 1)]
         return all(any(Place(s, name) in self._after for s in scopes) for name in names if name)
 
@@ -207,7 +246,8 @@ class _Cutter:
             maker = self._after[_find(self._after, scope, name)]
             if isinstance(maker, onnx.TensorProto):
                 described.append((maker.data_type, list(maker.dims)))
-            elif tensor := self._types.get(name):
+            elif name in self._types:
+                tensor = self._types[name]
                 described.append((tensor.elem_type, [n.dim_value for n in tensor.shape.dim]))
             else:
                 return None
@@ -239,7 +279,8 @@ class _Cutter:
         seen = set()
         while pending:
             scope, name = pending.pop()
-            if name and (place := _find(self._before, scope, name)) not in seen:
+            place = _find(self._before, scope, name) if name else None
+            if place is not None and place not in seen:
                 seen.add(place)
                 node = self._before[place]
                 if isinstance(node, NodeProto) and kind(node) in _GLUE - {"Shape", "Size"}:
@@ -249,11 +290,13 @@ class _Cutter:
     def _data(self, place: Place) -> Place | None:
         """The pad's data, or what stood before it if that was a pad or a copy, now dropped."""
         node = self._before[place]
-        while (place := _find(self._before, place.scope, node.input[0])) not in self._after:
+        while True:
+            place = _find(self._before, place.scope, node.input[0])
+            if place in self._after:
+                return place
             node = self._before[place]
             if not isinstance(node, NodeProto) or kind(node) not in ("Pad", "Identity"):
                 return None
-        return place
 
 
 def _definitions(graph: GraphProto, scope: Scope = ()) -> dict[Place, Any]:
@@ -269,6 +312,7 @@ def _definitions(graph: GraphProto, scope: Scope = ()) -> dict[Place, Any]:
 
 def _find(definitions: dict[Place, Any], scope: Scope, name: str) -> Place:
     for depth in range(len(scope), -1, -1):
-        if (place := Place(scope[:depth], name)) in definitions:
+        place = Place(scope[:depth], name)
+        if place in definitions:
             return place
     raise UnsupportedError(f"nothing in the model makes {name!r}")

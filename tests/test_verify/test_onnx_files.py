@@ -17,11 +17,13 @@ import anypad.onnx
 from anypad import PadError
 from anypad.lowering.report import Status
 from anypad.onnx_graph import files
-from anypad.onnx_graph.verification import runtimes as real
-from anypad.onnx_graph.verification.inputs import read_ranges
-from anypad.onnx_graph.verification.trials import Trial, made_up_trials
-from anypad.onnx_graph.verification.verdicts import WHOLE
+from anypad.onnx_graph.acceptance import Acceptance
+from anypad.targets import onnxruntime
 from anypad.verify.compare import difference
+from anypad.verify.onnx_files.reference import WHOLE, FileReference
+from anypad.verify.onnx_files.runtime import run_model
+from anypad.verify.reference import Trial
+from anypad.verify.trials import Scope, find_trials
 from anypad.verify.worker import Failure, Worker
 
 
@@ -35,8 +37,13 @@ def statuses(report):
 
 
 def trials(model, dims=None):
-    found = made_up_trials(files.load(model), read_ranges(model, dims), overrides=True)
+    reference = FileReference(files.load(model), onnxruntime.BACKEND, dims, Acceptance(()))
+    found = find_trials(reference, [], Scope.ALL)
     return [trial for trial in found if isinstance(trial, Trial)]
+
+
+def sizes(trial):
+    return {str(symbol): size for symbol, size in trial.call.sizes.items()}
 
 
 def to_multiple(multiple, stride=1):
@@ -111,29 +118,29 @@ class TestMadeUpInputs:
     @pytest.mark.parametrize(("multiple", "stride"), [(4, 1), (64, 1), (8, 40)])
     def test_every_remainder_is_met(self, multiple, stride):
         found = trials(to_multiple(multiple, stride))
-        calls = [calls[0] for trial in found for calls in trial.trace.calls.values()]
+        calls = [calls[0] for trial in found for calls in trial.pads.values()]
         assert {call.spec.axes[0].after for call in calls} == set(range(multiple))
 
     def test_sizes_start_at_the_smallest_that_the_model_takes(self):
-        assert trials(line("constant", -13, 2))[0].sizes == {"n": 11}
+        assert sizes(trials(line("constant", -13, 2))[0]) == {"n": 11}
 
     @pytest.mark.parametrize(("low", "high"), [(4000, 96000), (0, 3), (7, 7)])
     def test_sizes_reach_both_ends_of_a_range_and_stay_inside(self, low, high):
-        sizes = [trial.sizes["n"] for trial in trials(line("constant", 1, 1), {"n": (low, high)})]
-        assert (min(sizes), max(sizes)) == (low, high)
+        tried = [sizes(trial)["n"] for trial in trials(line("constant", 1, 1), {"n": (low, high)})]
+        assert (min(tried), max(tried)) == (low, high)
 
     def test_sizes_reach_the_thousands(self):
-        assert max(trial.sizes["n"] for trial in trials(line("edge", 1, 1))) > 4000
+        assert max(sizes(trial)["n"] for trial in trials(line("edge", 1, 1))) > 4000
 
     def test_run_time_widths_crop_and_pass_the_length(self):
-        widths = np.array([trial.feed["w"] for trial in trials(RUN_TIME_WRAP)])
+        widths = np.array([trial.call.inputs["w"] for trial in trials(RUN_TIME_WRAP)])
         assert widths.min() < 0
         assert widths[:, 0].max() > 2
 
     def test_run_time_axes_vary_in_order_and_sign(self):
         model = parse("""g (float[2, 3, 4] x, int32[2] a) => (float[?, ?, ?] y)
             <int64[4] w = {1, 0, 2, 1}> { b = Cast<to = 7>(a)  y = Pad(x, w, , b) }""")
-        assert {a for trial in trials(model) for a in trial.feed["a"]} == set(range(-3, 3))
+        assert {a for trial in trials(model) for a in trial.call.inputs["a"]} == set(range(-3, 3))
 
     def test_indices_stay_inside_their_table(self):
         model = parse("""g (int64[n] ids) => (float[?] y)
@@ -144,18 +151,18 @@ class TestMadeUpInputs:
     def test_integers_that_become_widths_by_arithmetic_stay_small(self):
         model = parse("""g (float[n] x, int32[2] k) => (float[?] y)
             { twice = Add(k, k)  w = Cast<to = 7>(twice)  y = Pad(x, w) }""")
-        assert 0 < max(abs(trial.feed["k"]).max() for trial in trials(model)) < 10
+        assert 0 < max(abs(trial.call.inputs["k"]).max() for trial in trials(model)) < 10
 
     def test_axes_differ_in_size_unless_they_must_agree(self):
         free = parse("g (float[1, h, w] x) => (float[?, ?, ?] y) { y = Relu(x) }")
         tied = parse("g (float[1, h, w] x) => (float[?] y) { y = Det(x) }")
-        assert any(trial.sizes["h"] != trial.sizes["w"] for trial in trials(free))
+        assert any(sizes(trial)["h"] != sizes(trial)["w"] for trial in trials(free))
         assert len(trials(tied)) > 8
 
     def test_widths_with_a_default_are_overridden(self):
         model = parse("""g (float[5] x, int64[2] w) => (float[?] y) <int64[2] w = {1, 1}>
             { y = Pad(x, w) }""")
-        assert {"w" in trial.feed for trial in trials(model)} == {False, True}
+        assert {"w" in trial.call.inputs for trial in trials(model)} == {False, True}
         assert not verify(model, line("constant", 1, 1, length=5)).ok
 
 
@@ -352,7 +359,9 @@ class TestWorker:
     def test_a_refusal_of_one_input_spares_the_others(self):
         feeds = [{"x": np.ones(n, np.float32)} for n in (1, 3)]
         model = files.load(line("reflect", 2, 0))
-        short, long = runtimes.worker("onnxruntime").stream(real.run, "onnxruntime", model, feeds)
+        short, long = runtimes.worker("onnxruntime").stream(
+            run_model, onnxruntime.load, model, feeds
+        )
         assert isinstance(short, Failure)
         assert long[0].shape == (5,)
 

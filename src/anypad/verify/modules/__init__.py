@@ -1,0 +1,1 @@
+"""An eager torch module or an exported program as the reference."""

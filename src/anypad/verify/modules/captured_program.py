@@ -1,0 +1,100 @@
+"""Check a captured program against the eager module, where the capture may have gone wrong."""
+
+import contextlib
+import pickle
+import random
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from anypad.capture import hooks
+from anypad.capture.hooks import pytree
+from anypad.capture.programs import Captured, nodes_of
+from anypad.lowering.report import Status
+from anypad.verify.compare import difference
+from anypad.verify.loop import gather
+from anypad.verify.modules.examples import Examples
+from anypad.verify.modules.reference import CapturedReference, outputs_of
+from anypad.verify.reference import Trial
+from anypad.verify.runtime import Call, Outputs, Runtime
+from anypad.verify.tolerance import EXACT, FLOAT, HALF
+from anypad.verify.trials import Scope
+from anypad.verify.worker import Failure, Worker
+
+
+def capture_fault(captured: Captured, module: torch.nn.Module, args: Any, kwargs: Any) -> str:
+    """How the program differs from the module on some path, or at size 0 or 1. Empty if not."""
+    spans = captured.sizes.domain.spans.values()
+    if not captured.merged and all(span.low > 1 for span in spans):
+        return ""
+    leaves = (*pytree.tree_leaves((args, kwargs)), *module.parameters(), *module.buffers())
+    if not all(_can_run(x) for x in leaves if isinstance(x, torch.Tensor)):
+        return ""
+    examples = Examples(captured, (args, dict(kwargs or {})))
+    reference = CapturedReference(captured, examples, module)
+    with Worker(time_limit=1) as unused, _random_state_kept():
+        outcome = gather(reference, _Program(captured, examples), unused, (), Scope.CAPTURE).outcome
+        if outcome.trial is None or outcome.status is Status.UNKNOWN:
+            return ""
+        if outcome.failure is not None:
+            label = outcome.trial.call.label
+            return f"the program fails at {label}, where the module runs: {outcome.failure.message}"
+        if _is_random(reference, outcome.trial):
+            return ""
+    return f"the program differs from the module: {outcome.reason}"
+
+
+class _Program(Runtime):
+    """It runs in this process, as the user will run it."""
+
+    def __init__(self, captured: Captured, examples: Examples) -> None:
+        self._program, self._examples = captured.program, examples
+
+    @cached_property
+    def _module(self) -> torch.nn.Module:
+        return self._program.module()
+
+    def describe(self, worker: Worker) -> str:
+        return f"torch {torch.__version__}"
+
+    def run(self, worker: Worker, calls: Sequence[Call]) -> Iterator[Outputs | Failure]:
+        return (outputs_of(self._module, *self._examples.arguments(call)) for call in calls)
+
+    @property
+    def share(self) -> float:
+        dtypes = {getattr(node.meta.get("val"), "dtype", None) for node in nodes_of(self._program)}
+        return HALF if dtypes & {torch.float16, torch.bfloat16} else FLOAT
+
+
+def _can_run(tensor: torch.Tensor) -> bool:
+    plain = tensor.layout is torch.strided and not tensor.is_quantized and not tensor.is_nested
+    return plain and hooks.holds_data(tensor)
+
+
+def _is_random(reference: CapturedReference, trial: Trial) -> bool:
+    """Whether the module's own result changes with the state of the random generators."""
+    before = _shared_random_state()
+    with torch.random.fork_rng([]):
+        torch.rand(1)
+        again = reference.run(trial.call)
+    if isinstance(again, Failure) or _shared_random_state() != before:
+        return True
+    return bool(difference(again.outputs, trial.outputs, EXACT))
+
+
+def _shared_random_state() -> bytes:
+    """Python's and NumPy's. A capture freezes what a module draws from them."""
+    return pickle.dumps((random.getstate(), np.random.get_state()))
+
+
+@contextlib.contextmanager
+def _random_state_kept() -> Iterator[None]:
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)

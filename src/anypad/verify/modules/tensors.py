@@ -1,0 +1,34 @@
+"""Move values between torch and the NumPy arrays that verification works on."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from anypad.arrays.tensors.memory import BITS, numpy_dtype
+from anypad.verify.runtime import Call
+
+
+def as_array(x: Any) -> NDArray[Any]:
+    if not isinstance(x, torch.Tensor):
+        return np.asarray(x)
+    if x.is_floating_point() and x.itemsize < 4:  # NumPy itself lacks most narrow floats
+        bits = x.detach().cpu().contiguous().view(BITS[x.itemsize])
+        return bits.numpy().view(numpy_dtype(x.dtype))
+    return x.contiguous().numpy(force=True)
+
+
+def as_tensor(array: NDArray[Any]) -> torch.Tensor:
+    """A copy."""
+    copy = np.array(array, order="C")
+    if array.dtype.type.__module__ == "ml_dtypes":
+        return torch.from_numpy(copy.view(f"i{array.itemsize}")).view(
+            getattr(torch, array.dtype.name)
+        )
+    return torch.from_numpy(copy)
+
+
+def leaves_of(call: Call) -> list[Any]:
+    """The call's flat arguments, constants included, with a new tensor for each array."""
+    return [as_tensor(x) if isinstance(x, np.ndarray) else x for x in call.inputs.values()]
