@@ -73,6 +73,22 @@ def test_random_borders_with_their_gradients(count, cases):
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("lengths", "dilation"), [((20,), 4), ((9, 14), 5), ((4, 5), 9)])
+def test_gradients_of_a_wide_dilation_of_many_channels(monkeypatch, mode, lengths, dilation):
+    monkeypatch.setattr("anypad.torch.convolution_autograd._HAS_ONLY_AVX2", True)
+    count, widths = len(lengths), [(dilation, dilation + 1)] * len(lengths)
+    shapes = (2, 8, *lengths), (6, 4, *[3] * count), (6,)
+    inputs = [whole(*shape).float() for shape in shapes]
+    for wanted in (inputs, inputs[:1]):
+        operands = [*wanted, *(frozen.detach() for frozen in inputs[len(wanted) :])]
+        got = conv(*operands, padding=widths, mode=mode, dilation=dilation, groups=2)
+        want = reference(*operands, widths, [mode] * count, dilation=dilation, groups=2)
+        gradients = [torch.autograd.grad(y, wanted, want.detach()) for y in (got, want)]
+        assert all(map(torch.equal, *gradients))
+        assert gradients[0][0].is_contiguous()
+
+
+@pytest.mark.parametrize("mode", MODES)
 def test_a_negative_width_crops_first(mode):
     x, weight = whole(1, 1, 6), whole(1, 1, 3)
     want = reference(x[..., 2:], weight, None, [(0, 19)], [mode], dilation=9)

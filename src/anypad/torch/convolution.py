@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, is_grad_enabled
 
@@ -15,10 +16,12 @@ from anypad.arrays.tensors.memory import PLAIN_TYPES, is_watched, untraced
 from anypad.core.arguments import Modes, Widths
 from anypad.core.errors import PadError, brief
 from anypad.core.sizes import INTEGERS
+from anypad.torch import allocator
 from anypad.torch.convolution_autograd import PaddedConvolution, pad_eagerly, torch_convolution
-from anypad.torch.convolution_plan import Plan, plan_convolution, plan_transposed
+from anypad.torch.convolution_plan import Plan, plan_convolution, plan_layer, plan_transposed
 
 _Planner = Callable[..., Plan]
+_CACHED_TYPES = (int, str, np.int64)
 
 
 def conv(
@@ -53,6 +56,12 @@ def conv(
 
 
 @one_call
+def conv_of_layer(x: Tensor, weight: Tensor, bias: Tensor | None, options: tuple[Any, ...]) -> Any:
+    """`conv` with the settings as one of torch's layers holds them. `plan_layer` lists them."""
+    return _run(plan_layer, x, weight, bias, options)
+
+
+@one_call
 def conv_transpose(x: Tensor, weight: Tensor, bias: Tensor | None, options: tuple[Any, ...]) -> Any:
     """torch's transposed convolution of `x` extended by a mode. `plan_transposed` has the rest."""
     return _run(plan_transposed, x, weight, bias, options)
@@ -79,6 +88,8 @@ def _run(planner: _Planner, x: Tensor, weight: Tensor, bias: Any, options: tuple
         # torch has no backward operator for a complex convolution, which it makes of real ones.
         if not eager or not x.is_floating_point():
             return torch_convolution(tensors.pad(x, plan.spec, plan.fills), weight, bias, plan)
+        if x.is_cpu and x.nbytes >= allocator.LARGE_BLOCK:
+            allocator.keep_freed_memory()
         if not is_grad_enabled():
             return torch_convolution(pad_eagerly(x, plan, plan.fills), weight, bias, plan)
         if any_autocast():
@@ -104,7 +115,7 @@ def _can_be_cached(options: tuple[Any, ...]) -> bool:
     """Whether equal options mean the same: `(1,)` equals `(True,)`, and `0.0` equals `-0.0`."""
     for entry in options:
         kind = type(entry)
-        if not (kind is int or kind is str or (kind is tuple and _can_be_cached(entry))):
+        if kind not in _CACHED_TYPES and not (kind is tuple and _can_be_cached(entry)):
             return False
     return True
 

@@ -15,6 +15,10 @@ from anypad.torch.convolution_plan import Plan
 _CONVOLUTIONS = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
 _TRANSPOSED = {1: torch.conv_transpose1d, 2: torch.conv_transpose2d, 3: torch.conv_transpose3d}
 
+_HAS_ONLY_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
+_WIDE_DILATED_SPAN = 8
+_FEWEST_CHANNELS_IN_GROUP = 4
+
 
 def torch_convolution(padded: Tensor, weight: Tensor, bias: Tensor | None, plan: Plan) -> Any:
     """The part of the plan that is left to torch."""
@@ -64,15 +68,22 @@ class PaddedConvolution(torch.autograd.Function):
             padded = tensors.pad(x, plan.spec, fills)
         else:
             padded = pad_eagerly(x, plan, fills)
-        wanted = needs_x or any(needs_fills), needs_weight, needs_bias
+        needs_padded = needs_x or any(needs_fills)
+        reorder = needs_padded and _is_faster_channels_last(x, weight, plan)
+        wanted = needs_padded and not reorder, needs_weight, needs_bias
         grad_padded, grad_weight, grad_bias = _torch_gradients(grad, padded, weight, plan, wanted)
         del padded
+        if reorder:
+            grad_padded = _input_gradient_channels_last(grad, weight, plan)
+        grad_x = gradient(grad_padded, plan.spec, x.shape) if needs_x else None
+        if reorder and grad_x is not None:
+            grad_x = grad_x.contiguous()
         grad_fills = [
             _fill_gradient(grad_padded, x, plan, fills, slot) if needed else None
             for slot, needed in enumerate(needs_fills)
         ]
         return (
-            gradient(grad_padded, plan.spec, x.shape) if needs_x else None,
+            grad_x,
             grad_weight if needs_weight else None,
             grad_bias if needs_bias else None,
             None,
@@ -103,6 +114,39 @@ def _torch_gradients(
     if wanted[0] and not has_batch:
         grad_padded = grad_padded[0]
     return grad_padded, grad_weight, grad_bias
+
+
+def _is_faster_channels_last(x: Tensor, weight: Tensor, plan: Plan) -> bool:
+    """Whether the gradient of the padded input is worth two changes of the memory order.
+
+    With AVX2, oneDNN has no direct kernel for a wide dilation of channels-first data, and its
+    fallback takes about twice as long as the channels-last kernel. Other CPUs were not measured.
+    """
+    dilation = plan.dilation[-1]
+    return (
+        dilation > 1
+        and (weight.shape[-1] - 1) * dilation >= _WIDE_DILATED_SPAN
+        and weight.shape[1] >= _FEWEST_CHANNELS_IN_GROUP
+        and plan.output_padding is None
+        and plan.stride in ((1,), (1, 1))
+        and x.ndim == weight.ndim
+        and x.is_cpu
+        and x.dtype is torch.float32
+        and x.is_contiguous()
+        and _HAS_ONLY_AVX2
+    )
+
+
+def _input_gradient_channels_last(grad: Tensor, weight: Tensor, plan: Plan) -> Tensor:
+    """At stride 1, the input's gradient is the transposed convolution of the output's."""
+    padding, dilation = plan.padding, plan.dilation
+    is_1d = len(dilation) == 1
+    if is_1d:  # only torch's 2-D convolution has this memory order
+        grad, weight = grad.unsqueeze(2), weight.unsqueeze(2)
+        padding, dilation = (0, *padding), (1, *dilation)
+    grad = grad.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+    result = torch.conv_transpose2d(grad, weight, None, 1, padding, 0, plan.groups, dilation)
+    return result.squeeze(2) if is_1d else result
 
 
 def _fill_gradient(grad: Tensor, x: Tensor, plan: Plan, fills: list[Any], slot: int) -> Any:

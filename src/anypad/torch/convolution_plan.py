@@ -80,6 +80,18 @@ def plan_convolution(
     )
 
 
+def plan_layer(
+    shape: Sequence[Size], weight_shape: Sequence[Any], options: tuple[Any, ...], sizes: Arithmetic
+) -> Plan:
+    """`options` are a layer's stride, padding, dilation, groups and mode."""
+    stride, padding, dilation, groups, mode = options
+    if not isinstance(padding, str):
+        padding = [(width, width) for width in per_axis(padding, len(weight_shape) - 2)]
+    return plan_convolution(
+        shape, weight_shape, (stride, padding, dilation, groups, mode, 0), sizes
+    )
+
+
 def plan_transposed(
     shape: Sequence[Size], weight_shape: Sequence[Any], options: tuple[Any, ...], sizes: Arithmetic
 ) -> Plan:

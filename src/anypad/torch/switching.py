@@ -16,7 +16,7 @@ from anypad.core.arguments import Modes, is_sequence, parse_sides
 from anypad.core.errors import PadError
 from anypad.core.peers import require_names
 from anypad.torch import pooling, upsampling
-from anypad.torch.convolution import conv, conv_transpose
+from anypad.torch.convolution import conv_of_layer, conv_transpose
 from anypad.torch.convolution_plan import transposed_width
 from anypad.torch.forward_calls import ForwardCalls, read_forward_calls
 from anypad.torch.pad_modules import Pad
@@ -114,19 +114,8 @@ def set_padding(
 
 def convolve(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
     """Takes the place of a convolution's method that pads and convolves."""
-    count, padding = len(layer.kernel_size), layer.padding
-    if not isinstance(padding, str):
-        padding = tuple((width, width) for width in integers_per_axis(padding, count))
-    return conv(
-        x,
-        weight,
-        bias,
-        stride=integers_per_axis(layer.stride, count),
-        padding=padding,
-        dilation=integers_per_axis(layer.dilation, count),
-        groups=layer.groups,
-        mode=layer.padding_mode,
-    )
+    options = layer.stride, layer.padding, layer.dilation, layer.groups, layer.padding_mode
+    return conv_of_layer(x, weight, bias, options)
 
 
 def convolve_transposed(layer: Any, input: Tensor, output_size: Any = None) -> Any:
