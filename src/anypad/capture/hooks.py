@@ -443,3 +443,8 @@ READ_SCALAR = torch.ops.aten._local_scalar_dense.default
 
 def is_mutating(operator: Any) -> bool:
     return isinstance(operator, torch._ops.OpOverload) and operator._schema.is_mutable
+
+
+def add_guard_source(program: torch.export.ExportedProgram, condition: str) -> None:
+    """Have the program check one more condition as it runs, also once it is saved and loaded."""
+    program._guards_code = [*guard_sources(program)[0], condition]

@@ -6,7 +6,7 @@ from typing import Any
 from anypad.core.errors import PadError
 from anypad.core.termination import unwinding_on_termination
 from anypad.lowering.report import Report
-from anypad.onnx_graph import files, rewrite
+from anypad.onnx_graph import files, range_guard, rewrite
 from anypad.onnx_graph.acceptance import Accept
 from anypad.onnx_graph.analysis.ranges import Dims
 from anypad.onnx_graph.rewrite import Fixed
@@ -74,5 +74,6 @@ def verify(
     if not 0 < time_limit <= 1e6:
         raise PadError(f"the time limit is {time_limit}; give from 1 to a million seconds")
     before, after = files.load(original), files.load(fixed)
+    dims = range_guard.dims_for(before.proto, after.proto, dims)
     with Worker(time_limit) as worker:
         return verify_file(before, after, backend, worker, inputs=inputs, dims=dims, accept=accept)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -24,6 +25,22 @@ FALLS_BACK = "falls back to the CPU"
 NARROW_64, NARROW_16 = "64-bit", "16-bit"
 Session: TypeAlias = Callable[[dict[str, Any]], list[Any]]
 """A loaded model: from its inputs by name to its outputs."""
+
+
+class Gate(Enum):
+    """How the nodes fail that refuse an input outside the declared range.
+
+    All but the first make a factor of 1 for the input, whose fixed axes a compiler still knows.
+    """
+
+    RESHAPE = auto()
+    """The input itself is reshaped to the wrong number of elements. That copies nothing."""
+    INDEX = auto()
+    """An index is out of bounds. OpenVINO does not check a shape again once it has failed."""
+    VOLUME = auto()
+    """The factor is reshaped to the wrong number of elements, where no index is checked."""
+    ALLOCATION = auto()
+    """A tensor is too large to allocate, where no shape is checked either."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +86,8 @@ class Backend:
     """It wants the size of each dynamic axis when it loads the model."""
     half_precision: bool = False
     """It holds floats in 16 bits."""
+    gate: Gate = Gate.RESHAPE
+    """How a file for it refuses the sizes outside its range."""
     load: Callable[[Path], Session] | None = None
     """Opens a file on its runtime, or on its stand-in. For a worker process only."""
 

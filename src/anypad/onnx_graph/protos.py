@@ -1,4 +1,4 @@
-"""Walks over a model's protobuf messages."""
+"""Walk over the graphs, tensors and texts of an ONNX model's protobuf messages."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -18,10 +18,15 @@ def bodies(proto: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionPr
     """The main graph, the local functions, and every graph inside them."""
     pending: list[onnx.GraphProto | onnx.FunctionProto] = [*proto.functions, proto.graph]
     while pending:
-        yield (body := pending.pop())
+        body = pending.pop()
+        yield body
         for node in body.node:
-            for attribute in node.attribute:
-                pending += [attribute.g] if attribute.HasField("g") else attribute.graphs
+            pending += graphs_in(node)
+
+
+def graphs_in(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
 def tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
@@ -57,7 +62,8 @@ def with_valid_text(proto: onnx.ModelProto) -> onnx.ModelProto:
             raise PadError(f"the name {value.name!r} of an input or output is not UTF-8; rename it")
     copy = copy_of(proto)
     for message, name in list(_invalid_text(copy)):
-        if isinstance(value := getattr(message, name), bytes):
+        value = getattr(message, name)
+        if isinstance(value, bytes):
             setattr(message, name, _spelled(value))
         else:
             value[:] = map(_spelled, list(value))
@@ -77,9 +83,9 @@ def _invalid_text(proto: onnx.ModelProto) -> Iterator[tuple[Any, str]]:
             yield from ((message, n) for n in names if isinstance(getattr(message, n), bytes))
             continue
         for field, value in message.ListFields():
-            if (kind := field.type) == field.TYPE_MESSAGE:
+            if field.type == field.TYPE_MESSAGE:
                 pending += [value] if hasattr(value, "ListFields") else value
-            elif kind == field.TYPE_STRING:
+            elif field.type == field.TYPE_STRING:
                 texts = [value] if isinstance(value, str | bytes) else value
                 if bytes in map(type, texts):
                     yield message, field.name

@@ -11,9 +11,9 @@ import onnx
 import onnx_ir as ir
 
 from anypad.core.errors import PadError, brief
-from anypad.lowering.report import Report
+from anypad.lowering.report import Finding, Report, Status
 from anypad.lowering.target import Verdict
-from anypad.onnx_graph import files, sparse
+from anypad.onnx_graph import files, range_guard, sparse
 from anypad.onnx_graph.acceptance import Accept, Acceptance, parse_accept
 from anypad.onnx_graph.analysis.ranges import Dims, parse_ranges
 from anypad.onnx_graph.analysis.walk import has_padding
@@ -22,6 +22,7 @@ from anypad.onnx_graph.frozen import FROZEN, Signs
 from anypad.onnx_graph.functions import Functions
 from anypad.onnx_graph.plan import Plan, plan, without_functions
 from anypad.onnx_graph.protos import copy_of
+from anypad.onnx_graph.range_guard import Guard
 from anypad.onnx_graph.reader import read_pads, within_torchs_limits
 from anypad.onnx_graph.windows.fusing import fuse_same_pads
 from anypad.onnx_graph.windows.plan import plan_window
@@ -35,6 +36,10 @@ _FULL_INPUTS = "Assumes that no dynamic axis of an input is empty. A range from 
 _NARROW_WIDTHS = (
     "Sizes that the model computes in float32 or int32 were read as exact, "
     "which holds for lengths under {:,}."
+)
+_NO_GUARD = (
+    f"The declared sizes were not relied on: a model before opset {range_guard.FIRST_OPSET} "
+    "cannot be made to refuse others."
 )
 _PINNED = "The file keeps {!r} dynamic, so give its size as a free dimension override."
 _FLOAT_REMAINDERS = (
@@ -64,23 +69,20 @@ def check(
     backends: Sequence[Backend],
     dims: Dims | None,
     accept: Accept = None,
-    captured: bool = False,
+    captured: Guard | None = None,
 ) -> list[Report]:
     """For each backend, what it does with each pad, and how `fix` would mend it.
 
-    `captured` is for a model straight from `convert`. Its widths are within torch's limits, and
-    the caller writes the notes on its range and on what was accepted.
+    `captured` is the guard for a model straight from `convert`. Such a model's widths are within
+    torch's limits, and the caller writes the notes on its range and on what was accepted.
     """
-    names = parse_accept(accept)
-    reading = _Reading(loaded, dims, captured)
-    return [reading.judge(backend, names, fixed=False)[1] for backend in backends]
-
-
-def frozen_pads(model: files.Loaded, dims: Dims | None) -> list[tuple[str, Verdict]]:
-    """Each sign that capture froze a pad, with the pad's name."""
-    reading = _Reading(model, dims)
-    pairs = zip(reading.pads, reading.doubts, strict=True)
-    return [(pad.where, doubt) for pad, doubts in pairs for doubt in doubts]
+    names, request = parse_accept(accept), _Request(loaded, dims, captured)
+    shared = None if request.captured else request.read(request.bare)
+    readings = (shared or request.read_for(backend)[1] for backend in backends)
+    return [
+        request.completed(reading.judge(backend, names, fixed=False)[1])
+        for reading, backend in zip(readings, backends, strict=True)
+    ]
 
 
 def fix(
@@ -88,29 +90,84 @@ def fix(
     backend: Backend,
     dims: Dims | None,
     accept: Accept = None,
-    captured: bool = False,
+    captured: Guard | None = None,
 ) -> Fixed:
     """A copy of the model whose pads the backend runs right. The arguments are those of `check`."""
-    names = parse_accept(accept)
-    reading = _Reading(loaded, dims, captured)
-    if captured and reading.fuse_same_pads(backend):
-        loaded = _commit(loaded, reading.model, [], backend)
-        reading = _Reading(loaded, dims, captured)
+    names, request = parse_accept(accept), _Request(loaded, dims, captured)
+    result, reading = request.read_for(backend)
     plans, report = reading.judge(backend, names, fixed=True)
-    if not any(each.fix for each in plans):
-        return Fixed(report, replace(loaded, proto=copy_of(loaded.proto)))
     for _ in range(_MOST_ROUNDS):
-        loaded = _commit(loaded, reading.model, plans, backend)
+        if not any(each.fix for each in plans):
+            break
+        result = _commit(result, reading.model, plans, backend)
         # A rewrite can hide a length from the proof that a later pad runs. Settle that now, so
         # that the result passes `check` and a second `fix` changes nothing.
         rewritten = any(each.fix and not each.widths_only for each in plans)
         if not rewritten or not any(map(has_padding, reading.model.graph.all_nodes())):
             break
-        reading = _Reading(loaded, dims, captured)
+        reading = request.read(result)
         plans = reading.plans(backend, Acceptance(names))
-        if not any(each.fix for each in plans):
-            break
-    return Fixed(report, loaded)
+    if result.proto is loaded.proto:
+        needs_guard = request.needs_guard(backend, names)
+        result = replace(result, proto=copy_of(result.proto))
+    else:
+        needs_guard = bool(request.guard)
+    if needs_guard:
+        range_guard.add(result.proto, request.guard, backend.gate)
+    return Fixed(request.completed(report), result)
+
+
+def frozen_pads(model: files.Loaded, dims: Dims | None) -> list[tuple[str, Verdict]]:
+    """Each sign that capture froze a pad, with the pad's name."""
+    reading = _Reading(replace(model, proto=range_guard.removed(model.proto)), dims)
+    pairs = zip(reading.pads, reading.doubts, strict=True)
+    return [(pad.where, doubt) for pad, doubts in pairs for doubt in doubts]
+
+
+class _Request:
+    """A model without its guard, and the sizes that it is judged at."""
+
+    def __init__(self, loaded: files.Loaded, dims: Dims | None, captured: Guard | None) -> None:
+        proto = loaded.proto
+        self.captured = captured is not None
+        self.bare = replace(loaded, proto=range_guard.removed(proto))
+        self._asked, self._notes = range_guard.ranges_of(proto, dims), []
+        if self._asked and range_guard.opset_of(proto) < range_guard.FIRST_OPSET:
+            self._asked, self._notes = {}, [_NO_GUARD]
+        own = range_guard.stored(proto) if captured is None else captured
+        self.guard = own.narrowed(proto, self._asked)
+
+    def read(self, loaded: files.Loaded) -> "_Reading":
+        return _Reading(loaded, self.guard.dims or None, self.captured)
+
+    def read_for(self, backend: Backend) -> tuple[files.Loaded, "_Reading"]:
+        """The model and its reading, once a capture's SAME pads have joined their convolutions."""
+        reading = self.read(self.bare)
+        if not (self.captured and reading.fuse_same_pads(backend)):
+            return self.bare, reading
+        fused = _commit(self.bare, reading.model, [], backend)
+        return fused, self.read(fused)
+
+    def needs_guard(self, backend: Backend, accept: tuple[str, ...]) -> bool:
+        """For a model that `fix` did not change: whether it is right only within its range."""
+        if self.captured or not self.guard:
+            return bool(self.guard)
+        return not _Reading(self.bare, None).judge(backend, accept, fixed=False)[1].ok
+
+    def completed(self, report: Report) -> Report:
+        """With a finding for each axis that was asked for sizes which the file itself refuses."""
+        refusals = [
+            Finding(
+                where="the declared sizes",
+                form="",
+                status=Status.CONDITIONAL,
+                reason=f"the file takes {name!r} only {sizes}; make it again for the wider range",
+            )
+            for name, sizes in self.guard.ranges.items()
+            if sizes != self._asked.get(name, sizes)
+        ]
+        findings, notes = (*report.findings, *refusals), (*report.notes, *self._notes)
+        return replace(report, findings=findings, notes=notes)
 
 
 class _Reading:

@@ -206,6 +206,7 @@ BACKEND = Backend(
     _window_faults,
     _runs_body,
     runs_functions=False,
+    gate=backend.Gate.INDEX,
     merged=_merged,
     float32_remainders=True,
     empty_gathers=False,

@@ -43,6 +43,7 @@ BACKEND = Backend(
     _tensorrt_types,
     _tensorrt_windows,
     folds_shapes=True,
+    gate=backend.Gate.VOLUME,
     carriers={"uint8": "float32"},  # It casts uint8 to and from floats only.
     first_concat=onnxruntime.BACKEND.first_concat,
     load=onnxruntime.load,

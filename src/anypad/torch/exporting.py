@@ -28,6 +28,7 @@ def export(
     sizes 0 and 1 if they were declared. A difference gets a `PadWarning` too.
     """
     from anypad.capture.tracing import capture
+    from anypad.program.range_guard import guarded
     from anypad.verify.modules.captured_program import capture_fault
 
     captured = capture(module, args, kwargs, dynamic_shapes, options)
@@ -35,4 +36,4 @@ def export(
     fault = capture_fault(captured, module, args, kwargs)
     if fault:
         warnings.warn(fault, PadWarning, stacklevel=2)
-    return captured.program
+    return guarded(captured)

@@ -19,11 +19,13 @@ from anypad.capture import hooks
 from anypad.capture.programs import Captured, nodes_of, with_plain_attention
 from anypad.lowering.report import Finding, Report, Status
 from anypad.lowering.target import Site, Verdict, need
-from anypad.onnx_graph import files, rewrite
+from anypad.onnx_graph import files, range_guard, rewrite
 from anypad.onnx_graph.acceptance import noted, parse_accept
 from anypad.onnx_graph.backend import NARROW_64
+from anypad.onnx_graph.range_guard import Guard
 from anypad.onnx_graph.rewrite import FROZEN
 from anypad.program import decompose, integer_sizes
+from anypad.program.range_guard import StoredRanges, checks_of
 from anypad.targets.common.interface import Built, Source, refusal
 from anypad.verify.modules.examples import Examples
 from anypad.verify.onnx_files.runtime import OnnxRuntime, share_of
@@ -36,10 +38,11 @@ _SMALL_INTEGERS = (
 
 
 def _faults(site: Site) -> Iterator[Verdict]:
+    effect = "crops before it copies, where torch crops after"
     for pad in site.spec.active:
-        for width in (pad.before, pad.after) * (not pad.crop_first):
-            effect = "crops before it copies, where torch crops after"
-            yield need(site, 0, width, Status.WRONG, effect, "a width is negative")
+        if not pad.crop_first:
+            for width in (pad.before, pad.after):
+                yield need(site, 0, width, Status.WRONG, effect, "a width is negative")
 
 
 RULES = decompose.Rules(_faults)
@@ -47,21 +50,30 @@ RULES = decompose.Rules(_faults)
 
 
 def check(source: Source, options: dict[str, Any]) -> Report:
-    model, dims = _export(source.captured, {})
-    report = rewrite.check(
-        files.load(model), [source.target.backend()], dims, _settled(source), True
-    )[0]
+    asked = parse_accept(options.pop("accept", None))
+    model, guard = _export(source.captured, options)
+    backend = source.target.backend()
+    (report,) = rewrite.check(model, [backend], None, (*_settled(source), *asked), guard)
     exporter = decompose.findings(source.captured, RULES, fixed=False)
-    return _report(source, report, (), [f for f in exporter if f.status is not Status.RUNS])
+    return _report(source, report, asked, [f for f in exporter if f.status is not Status.RUNS])
 
 
 def build(source: Source, options: dict[str, Any]) -> Built:
     asked = parse_accept(options.pop("accept", None))
-    model, dims = _export(source.captured, options)
-    fixed = rewrite.fix(
-        files.load(model), source.target.backend(), dims, (*_settled(source), *asked), True
-    )
+    model, guard = _export(source.captured, options)
+    fixed = rewrite.fix(model, source.target.backend(), None, (*_settled(source), *asked), guard)
     return _OnnxFile(source, _report(source, fixed.report, asked, []), files.Loaded(fixed.model))
+
+
+def stored_ranges(path: Path) -> StoredRanges:
+    proto = files.load(path).proto
+    dims: Any = range_guard.stored(proto).dims
+    return {
+        f"{number}.{axis}": dims[dim.dim_param]
+        for number, value in enumerate(proto.graph.input)
+        for axis, dim in enumerate(value.type.tensor_type.shape.dim)
+        if dim.dim_param in dims
+    }
 
 
 def load(source: Source, path: Path) -> Built:
@@ -70,13 +82,16 @@ def load(source: Source, path: Path) -> Built:
 
 def _settled(source: Source) -> tuple[str, ...]:
     """The signs of a frozen pad are guesses, and the capture has settled them."""
-    return (*FROZEN, *[NARROW_64] * _fits_32_bits(source.captured.program, source.examples))
+    if _fits_32_bits(source.captured.program, source.examples):
+        return (*FROZEN, NARROW_64)
+    return tuple(FROZEN)
 
 
 def _report(source: Source, report: Report, asked: Sequence[str], more: list[Finding]) -> Report:
     accepted = tuple(name for name in report.accepted if name in asked)
     notes = list(report.notes)
-    notes += [_SMALL_INTEGERS] * (NARROW_64 in {*report.accepted} - {*accepted})
+    if NARROW_64 in report.accepted and NARROW_64 not in asked:
+        notes.append(_SMALL_INTEGERS)
     floats = integer_sizes.rounded_in_float32(integer_sizes.without_floats(source.captured))
     return replace(
         report,
@@ -86,8 +101,8 @@ def _report(source: Source, report: Report, asked: Sequence[str], more: list[Fin
     )
 
 
-def _export(captured: Captured, options: dict[str, Any]) -> tuple[onnx.ModelProto, dict[str, Any]]:
-    """The model, and the range of each of its named axes."""
+def _export(captured: Captured, options: dict[str, Any]) -> tuple[files.Loaded, Guard]:
+    """The model, and the guard that it is to get."""
     with captured.converting():
         plain = decompose.decomposed(integer_sizes.without_floats(captured), RULES)
         program = with_plain_attention(plain.program)
@@ -102,7 +117,11 @@ def _export(captured: Captured, options: dict[str, Any]) -> tuple[onnx.ModelProt
         except torch.onnx.OnnxExporterError as error:
             raise refusal("torch's ONNX exporter", error, program) from error
     dims = _name_axes(exported.model, captured)
-    return exported.model_proto, dims
+    proto = exported.model_proto
+    stored = {tensor.name for tensor in proto.graph.initializer}
+    names = [value.name for value in proto.graph.input if value.name not in stored]
+    checks = tuple(checks_of(captured, names))
+    return files.load(proto), Guard(range_guard.ranges_of(proto, dims), checks)
 
 
 def _floor_divide(self: Any, other: Any) -> Any:
@@ -128,8 +147,11 @@ def _name_axes(model: ir.Model, captured: Captured) -> dict[str, Any]:
     """Give the inputs' axes the user's names for torch's. Returns the range of each."""
     sizes, names, dims = captured.sizes, {}, {}
     for symbol, axis in sizes.axis_of.items():
-        if (now := hooks.expr_of(axis.length)).free_symbols and str(now) not in names:
-            names[str(now)] = name = re.sub(r"\W+", "_", axis.name.replace(".shape", "")).strip("_")
+        in_torch = hooks.expr_of(axis.length)
+        if in_torch.free_symbols and str(in_torch) not in names:
+            names[str(in_torch)] = name = re.sub(
+                r"\W+", "_", axis.name.replace(".shape", "")
+            ).strip("_")
             span = sizes.domain.spans[symbol]
             high = None if span.high == sympy.oo else int(span.high)
             dims[name] = span.low, high, 1 if axis.offset % axis.scale else axis.scale
@@ -138,7 +160,8 @@ def _name_axes(model: ir.Model, captured: Captured) -> dict[str, Any]:
     for value in (*model.graph.inputs, *outputs):
         if value.shape is not None and not value.shape.is_static():
             value.shape = ir.Shape([names.get(str(dim), dim) for dim in value.shape])
-            shown |= set(map(str, value.shape)) if value.is_graph_input() else set()
+            if value.is_graph_input():
+                shown.update(map(str, value.shape))
     return {name: span for name, span in dims.items() if name in shown}
 
 

@@ -153,5 +153,6 @@ BACKEND = Backend(
     _runs_body,
     runs_functions=False,
     static_graph=True,
+    gate=backend.Gate.ALLOCATION,
     load=load,
 )

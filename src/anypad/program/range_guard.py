@@ -1,0 +1,213 @@
+"""The checks that keep a captured program to its declared sizes, and that range as data."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import sympy
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+
+from anypad.capture import hooks
+from anypad.capture.dims import Sizes
+from anypad.capture.hooks import Expr, pytree
+from anypad.capture.programs import Captured, input_nodes
+from anypad.sizes import expressions, input_checks
+from anypad.sizes.evaluate import Untabulated
+from anypad.sizes.input_checks import Check, Length, Operation, Operator, Term
+from anypad.sizes.ranges import Range
+
+StoredRanges: TypeAlias = Mapping[str, Sequence[int | None]]
+"""The low end, the high end and the multiple of each axis, by `NUMBER_OF_THE_INPUT.AXIS`."""
+STORED_AS = "anypad_ranges"
+"""The name under which a file holds those as JSON."""
+
+_OPERATORS: dict[Any, Operator] = {
+    sympy.Add: "add",
+    sympy.Mul: "mul",
+    expressions.FloorDiv: "floordiv",
+    expressions.Mod: "mod",
+    expressions.Min: "min",
+    expressions.Max: "max",
+}
+_TORCH_CHECKS_FROM = 3
+_MOST_OPERATIONS = 64
+"""In one assumption. A longer one is announced, but not checked as the model runs."""
+
+
+def fed_inputs(program: ExportedProgram) -> list[fx.Node]:
+    """The inputs of a converted model. The program's other arguments are constants in it."""
+    nodes = input_nodes(program)
+    return [node for node in nodes if isinstance(node.meta.get("val"), torch.Tensor | torch.SymInt)]
+
+
+def checks_of(
+    captured: Captured, names: Sequence[str] | None = None, fixed_axes: bool = False
+) -> list[Check]:
+    """All that the inputs must meet. Call it after converting, which may assume more.
+
+    `names` are those of `fed_inputs` in the converted model. `fixed_axes` is for a runtime that
+    does not itself check the fixed axes of a dynamic input.
+    """
+    sizes = captured.sizes
+    lengths = _lengths(captured, names)
+    checks: list[Check | None] = []
+    symbols: dict[Expr, Term] = {}
+    # Each symbol is read from the first axis that has it, and the other axes are held to that.
+    for length, size in lengths.items():
+        for symbol in sizes.symbols_for(size):
+            if symbol not in symbols:
+                symbols[symbol] = length
+                checks.append(input_checks.in_range(length, _range_of(sizes, symbol)))
+    dynamic = {length.input for length, size in lengths.items() if sizes.read(size).free_symbols}
+    first_with: dict[Expr, Length] = {}
+    for length, size in lengths.items():
+        expr = sizes.read(size)
+        first = first_with.setdefault(expr, length)
+        unread = expr.free_symbols - symbols.keys()
+        if not expr.free_symbols:
+            if fixed_axes and length.input in dynamic:
+                checks.append(input_checks.equal(length, int(expr), str(expr)))
+        elif first != length:
+            checks.append(input_checks.equal(length, first, f"equal to {first}"))
+        elif unread:  # A saved program knows an axis of `4 * d` only by its `d`.
+            (symbol,) = unread
+            scale, offset = int(expr.coeff(symbol)), int(expr.subs(symbol, 0))
+            symbols[symbol] = _solved(length, scale, offset)
+            checks.append(input_checks.in_range(length, _range_of(sizes, symbol, scale, offset)))
+        elif any(symbols[symbol] != length for symbol in expr.free_symbols):
+            checks.append(input_checks.equal(length, _term(expr, symbols), sizes.words(expr)))
+    return list(dict.fromkeys([*filter(None, checks), *_assumptions(captured, symbols)]))
+
+
+def guarded(captured: Captured) -> ExportedProgram:
+    """The program, made to check what torch does not: a lower bound of 1 or 2."""
+    program, sizes = captured.program, captured.sizes
+    values = [node.meta.get("val") for node in input_nodes(program)]
+    lows: dict[Expr, tuple[int, int | None]] = {}
+    for number, value in enumerate(values):
+        for axis, length in _axes_of(value):
+            expr = sizes.read(length)
+            if len(expr.free_symbols) == 1 and _torch_misses_its_low_end(expr, sizes):
+                lows.setdefault(expr, (number, axis))
+    if not lows:
+        return program
+    args, kwargs = pytree.tree_unflatten(values, program.call_spec.in_spec)
+    arguments = hooks.named_inputs(program.module(check_guards=False), args, kwargs)
+    paths = [path for path, _ in pytree.tree_flatten_with_path(arguments)[0]]
+    for expr, (number, axis) in lows.items():
+        size = f"L{pytree.keystr(paths[number])}" + ("" if axis is None else f".size()[{axis}]")
+        low, high = sizes.ends(expr)
+        upper = "" if high == math.inf else f" and {size} <= {high}"
+        hooks.add_guard_source(program, f"{size} >= {low}{upper}")
+    return program
+
+
+def ranges_to_store(captured: Captured) -> StoredRanges:
+    sizes, stored = captured.sizes, {}
+    for number, node in enumerate(fed_inputs(captured.program)):
+        for axis, length in _axes_of(node.meta["val"]):
+            expr = sizes.read(length)
+            for symbol in sizes.symbols_for(length):
+                span = _range_of(sizes, symbol)
+                high = None if span.high == math.inf else int(span.high)
+                stored[f"{number}.{axis}"] = span.low, high, 1 if span.offset else span.multiple
+            if expr.is_Integer:
+                stored[f"{number}.{axis}"] = int(expr), int(expr), 1
+    return stored
+
+
+def _torch_misses_its_low_end(length: Expr, sizes: Sizes) -> bool:
+    """For a length of `4 * d`, torch looks at the bound of `d`."""
+    if not sizes.knows(length):
+        return False
+    (symbol,) = length.free_symbols
+    steps = sizes.domain.spans[symbol].low // sizes.axis_of[symbol].scale
+    return steps < _TORCH_CHECKS_FROM and sizes.ends(length)[0] > 0
+
+
+def _axes_of(value: Any) -> list[tuple[int | None, Any]]:
+    if isinstance(value, torch.Tensor):
+        return list(enumerate(value.shape))
+    return [(None, value)] if isinstance(value, torch.SymInt) else []
+
+
+def _lengths(captured: Captured, names: Sequence[str] | None) -> dict[Length, Any]:
+    nodes = fed_inputs(captured.program)
+    return {
+        Length(name, axis): size
+        for name, node in zip(names or [node.name for node in nodes], nodes, strict=True)
+        for axis, size in _axes_of(node.meta["val"])
+    }
+
+
+def _range_of(sizes: Sizes, symbol: Expr, scale: int = 1, offset: int = 0) -> Range:
+    """That of `scale * symbol + offset`."""
+    span, axis = sizes.domain.spans[symbol], sizes.axis_of[symbol]
+    own = Range.within(span.low, span.high, axis.scale, axis.offset)
+    assert own is not None  # The example is in it.
+    low, step = own.low * scale + offset, own.multiple * scale
+    return Range(low, own.high * scale + offset, step, low % step)
+
+
+def _solved(length: Length, scale: int, offset: int) -> Term:
+    term: Term = Operation("sub", length, offset) if offset else length
+    return term if scale == 1 else Operation("floordiv", term, scale)
+
+
+def _assumptions(captured: Captured, symbols: Mapping[Expr, Term]) -> Iterator[Check]:
+    """What the capture relied on beyond the declared sizes, where that is cheap to check."""
+    guards = captured.guards
+    conditions = [*(doubt.condition for doubt in guards.doubts()), *guards.limits()]
+    for condition in dict.fromkeys(conditions):
+        if condition.free_symbols and sympy.count_ops(condition) <= _MOST_OPERATIONS:
+            with contextlib.suppress(Untabulated):  # It computes in floats.
+                words = f"the model is right only where {captured.sizes.words(condition)}"
+                yield Check(_fault(condition, symbols), words)
+
+
+def _fault(condition: Expr, symbols: Mapping[Expr, Term]) -> Term:
+    """0 where the condition holds, and positive elsewhere."""
+    if condition.func in (sympy.And, sympy.Or):
+        faults = [_fault(part, symbols) for part in condition.args]
+        return _joined("add" if condition.func is sympy.And else "min", faults)
+    if condition.func is sympy.Not:
+        return input_checks.excess(1, _fault(condition.args[0], symbols))
+    if not condition.is_Relational:
+        raise Untabulated
+    if condition.rel_op in (">", ">="):
+        condition = condition.reversed
+    left, right = _term(condition.lhs, symbols), _term(condition.rhs, symbols)
+    match condition.rel_op:
+        case "==":
+            return input_checks.distance(left, right)
+        case "!=":
+            return input_checks.excess(1, input_checks.distance(left, right))
+        case "<":
+            return input_checks.excess(Operation("add", left, 1), right)
+        case _:
+            return input_checks.excess(left, right)
+
+
+def _term(expr: Expr, symbols: Mapping[Expr, Term]) -> Term:
+    if expr.is_Integer:
+        return int(expr)
+    if expr in symbols:
+        return symbols[expr]
+    if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
+        return _joined("mul", [_term(expr.base, symbols)] * int(expr.exp))
+    if expr.func not in _OPERATORS:
+        raise Untabulated
+    parts = [_term(part, symbols) for part in expr.args]
+    if expr.func in (expressions.FloorDiv, expressions.Mod) and not expr.args[1].is_Integer:
+        # Some runtimes crash on a divisor of 0, which a size outside the range could make.
+        is_zero = input_checks.excess(1, input_checks.distance(parts[1], 0))
+        parts[1] = Operation("add", parts[1], is_zero)
+    return _joined(_OPERATORS[expr.func], parts)
+
+
+def _joined(operator: Operator, terms: Sequence[Term]) -> Term:
+    return functools.reduce(lambda left, right: Operation(operator, left, right), terms)
