@@ -418,7 +418,7 @@ def size_function(name: str) -> Any:
     return getattr(_functions, name)
 
 
-def is_operator(function: Any) -> bool:
+def is_overload(function: Any) -> bool:
     return isinstance(function, torch._ops.OpOverload)
 
 

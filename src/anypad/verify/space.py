@@ -36,11 +36,6 @@ class Axis(Range):
     derived: bool = False
     """Whether other axes decide it, as for a mask that is as long as two inputs together."""
 
-    @property
-    def start(self) -> int:
-        """Where a search begins. A size of 0 that nobody asked for is tried apart."""
-        return self.low if self.low or self.low_declared else self.nearest(1)
-
     def between(self, low: int, high: int) -> Table:
         """Its sizes from `low` to `high`."""
         return np.arange(self.nearest(low), int(min(high, self.high)) + 1, self.multiple)

@@ -20,6 +20,8 @@ QUANTIZED = 0.05
 
 MARGIN = 4
 """A runtime may differ by so many times the reference's own largest rounding error."""
+MARGIN_IN_FLOAT32 = 16
+"""There the order of a long sum decides the error, and torch's order is a careful one."""
 WIDEST = 0.5
 """A tolerance checks nothing once it lets a typical element be off by this share of itself."""
 
@@ -67,7 +69,8 @@ def factor_for_rounding(coarse: Any, fine: Any, share: float) -> float:
         # The finer run may use a fill, such as its own lowest number, that has no coarse form.
         has_coarse_form = np.isfinite(widened(fine.astype(coarse.dtype)))
     largest = errors[np.isfinite(errors) & has_coarse_form].max(initial=0)
-    return max(1, MARGIN * float(largest))
+    margin = MARGIN_IN_FLOAT32 if share == FLOAT else MARGIN
+    return max(1, margin * float(largest))
 
 
 def widest_factor(want: Any, share: float) -> float:

@@ -106,7 +106,7 @@ class _Search:
 
     def of_the_capture(self) -> Iterator[Trial]:
         axes = self._space.axes
-        start = self._space.near({symbol: axis.start for symbol, axis in axes.items()})
+        start = self._space.near({symbol: axis.low for symbol, axis in axes.items()})
         if start is None:
             return
         # A path counts only at a size that the module takes, and the lowest may be too small.
@@ -117,7 +117,7 @@ class _Search:
 
     def _smallest(self) -> Trial | None:
         """The first size that the reference takes, found by doubling and then halving."""
-        lowest = max((axis.start for axis in self._space.axes.values()), default=0)
+        lowest = max((axis.low for axis in self._space.axes.values()), default=0)
         powers = (2**power for power in range(1, _LARGEST_START.bit_length()))
         rejected = -1
         # If no power of two will do, the model may want a multiple of another number.
@@ -142,7 +142,7 @@ class _Search:
         wish = {}
         for symbol, axis in self._space.axes.items():
             most = 1 if axis.batch else axis.example or size
-            wish[symbol] = max(min(size, most), axis.start)
+            wish[symbol] = max(min(size, most), axis.low)
         sizes = self._space.near(wish)
         if sizes is None or any(sizes == attempt.sizes for attempt in self._attempts):
             return None
@@ -191,23 +191,10 @@ class _Search:
 
     def _each(self, points: Iterable[Point]) -> Iterator[Trial]:
         for sizes in points:
-            if sizes in self._kept:
-                continue
-            if self._has_undeclared_zero(sizes):
-                # Most models mean nothing there. It counts only if this one gives a result.
-                trial = self._run(sizes, next(self._turns))
-                if isinstance(trial, Failure) or not any(map(np.size, trial.outputs)):
-                    continue
-            else:
-                attempted = self._attempt(sizes, next(self._turns))
-                if attempted is None:
-                    continue
-                trial = attempted
-            self._kept.append(sizes)
-            yield trial
-
-    def _has_undeclared_zero(self, sizes: Point) -> bool:
-        return any(sizes[symbol] < axis.start for symbol, axis in self._space.axes.items())
+            trial = None if sizes in self._kept else self._attempt(sizes, next(self._turns))
+            if trial is not None:
+                self._kept.append(sizes)
+                yield trial
 
     def _attempt(self, sizes: Point, turn: int) -> Trial | None:
         result = self._run(sizes, turn)

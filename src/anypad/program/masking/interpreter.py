@@ -115,7 +115,7 @@ class Interpreter:
             return self._refusal(whole, str(part)) if isinstance(part, Unsupported) else part
         if _name(node.target) in ("wrap_with_set_grad_enabled", "wrap_with_autocast"):
             return self._block(node)
-        if not hooks.is_operator(node.target) or not _tensors(example):
+        if not hooks.is_overload(node.target) or not _tensors(example):
             raise Unsupported("it has no rule, or its result depends on the data")
         call = self._call(node, _functional(node.target))
         if _is_plain(call):

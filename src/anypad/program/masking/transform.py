@@ -179,7 +179,7 @@ def _fill_in_place(graph: fx.Graph) -> None:
 
 
 def _allocates(function: Any) -> bool:
-    if not hooks.is_operator(function):
+    if not hooks.is_overload(function):
         return function in _ALLOCATING
     is_elementwise = torch.Tag.pointwise in function.tags and not function.is_view
     return is_elementwise or function.__name__.startswith(_ALLOCATING_NAMES)

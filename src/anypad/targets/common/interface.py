@@ -96,7 +96,8 @@ class Built(Runtime):
         """How far its outputs may differ from the module's."""
         tensors = [n for n in nodes_of(self.source.captured.program) if _is_tensor(n)]
         half = any(n.meta["val"].dtype in (torch.float16, torch.bfloat16) for n in tensors)
-        return share_for(moves_only=all(map(_only_moves, tensors)), half=half)
+        quantized = any("quantize" in culprit_of(node).operator for node in tensors)
+        return share_for(all(map(_only_moves, tensors)), half, quantized)
 
     def failing(self, worker: Worker, call: Call, failure: Failure) -> Culprit | None:
         """The operator at which a run fails."""

@@ -1,7 +1,6 @@
 """Check a captured program against the eager module, where the capture may have gone wrong."""
 
 import contextlib
-import pickle
 import random
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -76,22 +75,15 @@ def _can_run(tensor: torch.Tensor) -> bool:
 
 def _is_random(reference: CapturedReference, trial: Trial) -> bool:
     """Whether the module's own result changes with the state of the random generators."""
-    before = _shared_random_state()
     with torch.random.fork_rng([]):
         torch.rand(1)
         again = reference.run(trial.call)
-    if isinstance(again, Failure) or _shared_random_state() != before:
-        return True
-    return bool(difference(again.outputs, trial.outputs, EXACT))
-
-
-def _shared_random_state() -> bytes:
-    """Python's and NumPy's. A capture freezes what a module draws from them."""
-    return pickle.dumps((random.getstate(), np.random.get_state()))
+    return isinstance(again, Failure) or bool(difference(again.outputs, trial.outputs, EXACT))
 
 
 @contextlib.contextmanager
 def _random_state_kept() -> Iterator[None]:
+    """Python's and NumPy's, so that a seeded program goes on as it would without the check."""
     python, numpy = random.getstate(), np.random.get_state()
     try:
         yield

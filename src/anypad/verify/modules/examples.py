@@ -140,7 +140,7 @@ class Examples:
         if len(leaves) != len(self._values):
             leaves = [_stand_in(value) for value in self._values]
         space = space_of_inputs(self._captured)
-        sizes = {symbol: axis.example or axis.start for symbol, axis in space.axes.items()}
+        sizes = {symbol: axis.example or axis.low for symbol, axis in space.axes.items()}
         inputs = self._describe(self._call(_EXAMPLE, leaves))
         *_, tamest = made_up_calls(inputs, space.near(sizes) or sizes, _EXAMPLE, 0)
         return replace(tamest, sizes={})
