@@ -57,11 +57,10 @@ def _may_come_from_capture(error: Exception) -> bool:
         return False
     if _STAND_IN_NAMES.search(str(error)):  # Python's own errors hold the type only as text.
         return True
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    libraries = [frame for frame in frames if not source_lines.is_users(frame.f_code.co_filename)]
-    if not libraries or frames[-1] is not libraries[-1]:
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    if source_lines.is_users_frame(frame) or source_lines.stands_in_for_python(frame):
         return False
-    values = hooks.pytree.tree_leaves(list(libraries[-1].f_locals.values()))
+    values = hooks.pytree.tree_leaves(list(frame.f_locals.values()))
     return any(isinstance(each, hooks.SYMBOLIC) or hooks.is_stand_in(each) for each in values)
 
 

@@ -64,6 +64,8 @@ EXPORTERS = ("torch.export._trace", "torch.export.exported_program", "torch.onnx
 """The modules that start a capture."""
 CHECKS = (torch._assert, torch._check)
 MODULE_TABLES = ("_buffers", "_parameters", "_modules")
+CAST = torch.ops.aten._to_copy.default
+NEAREST_EXACT = [getattr(torch.ops.aten, f"_upsample_nearest_exact{n}d").vec for n in (1, 2, 3)]
 ASSERT_SCALAR = torch.ops.aten._assert_scalar.default
 ASSERT_METADATA = torch.ops.aten._assert_tensor_metadata.default
 _IN_PLACE_OPERATORS = {
@@ -153,7 +155,7 @@ def outside_inference_mode() -> Iterator[None]:
         yield
 
 
-def is_operator(function: Any) -> bool:
+def is_torch_function(function: Any) -> bool:
     """Whether a torch function mode sees each call of it."""
     if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         return True
@@ -199,12 +201,6 @@ def tables_of(module: torch.nn.Module) -> list[dict[Any, Any]]:
     return [vars(module)[name] for name in MODULE_TABLES]
 
 
-def copy_buffers(module: torch.nn.Module) -> None:
-    """So that a run in training mode changes no running mean."""
-    for each in module.modules():
-        each._buffers.update({k: v.clone() for k, v in each._buffers.items() if v is not None})
-
-
 def with_own_graph(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
     """A program that shares the weights, and whose nodes may be edited."""
     twin = copy.copy(program)
@@ -225,6 +221,7 @@ def with_outputs(
         spec = signatures.OutputSpec(user, signatures.TensorArgument(node.name), None)
         kept.append((named[node.name], spec))
     output.args = (tuple(node for node, _ in kept),)
+    twin.graph.eliminate_dead_code(lambda node: node.op != "call_function" or writes_in_place(node))
     twin.graph_module.recompile()
     twin._graph_signature = replace(signature, output_specs=[spec for _, spec in kept])
     call, *others = program.module_call_graph

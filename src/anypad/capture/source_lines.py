@@ -34,6 +34,11 @@ def is_users_frame(frame: FrameType) -> bool:
     return is_users(frame.f_code.co_filename) and not _is_generated(frame)
 
 
+def stands_in_for_python(frame: FrameType) -> bool:
+    """Whether it is anypad's own version of a builtin, a lookup or a call."""
+    return frame.f_code.co_filename.startswith(_BRANCHES)
+
+
 def is_run_by_model(frame: FrameType) -> bool:
     """Whether the model's code led to this frame, and not a library that torch or SymPy uses."""
     caller = frame.f_back

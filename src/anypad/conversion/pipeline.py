@@ -14,12 +14,14 @@ from anypad.capture.programs import Captured, Ranges, read_program, state_of
 from anypad.capture.tracing import capture, check_call
 from anypad.core.errors import PadError
 from anypad.lowering.report import BRANCH, CAPTURE, Finding, Report, Status
+from anypad.program import rewrites
 from anypad.targets import Target
 from anypad.targets.common.interface import TIME_LIMIT, Built, Source
 from anypad.verify.modules.examples import Examples
+from anypad.verify.modules.state import announce_state, state_reason
 from anypad.verify.runtime import Call
 
-PASSES: tuple[Callable[[Captured], Captured], ...] = ()
+PASSES: tuple[Callable[[Captured], Captured], ...] = (rewrites.rewritten,)
 """Rewrites of the captured program, run in this order for every target before its converter."""
 
 _progress = logging.getLogger("anypad.verify")
@@ -30,7 +32,9 @@ def of_module(target: Target, module: Any, args: Any, kwargs: Any, dynamic_shape
     _progress.info("capturing the module")
     with explained():
         captured = capture(module, args, kwargs, dynamic_shapes, {}, tidy=True)
-    return Source(target, captured, Examples(captured, (args, kwargs or {})), module)
+    examples = Examples(captured, (args, kwargs or {}))
+    announce_state(captured, examples, module)
+    return Source(target, captured, examples, module)
 
 
 def of_program(
@@ -42,6 +46,9 @@ def of_program(
 ) -> Source:
     """Without an example, the program's own is brought to a declared size."""
     captured = read_program(program, dynamic_shapes, ranges)
+    for name, node in state_of(program).items():
+        line = source_lines.user_line(node.meta.get("stack_trace"))
+        captured.guards.note_unknown(state_reason(name), line)
     return Source(target, captured, Examples(captured, example), program.module())
 
 
@@ -99,11 +106,6 @@ def _of_capture(captured: Captured) -> Iterator[Finding]:
         yield Finding(
             where=CAPTURE, form="", status=status, reason=doubt.words, source=doubt.source
         )
-    for name, node in state_of(captured.program).items():
-        reason = f"it keeps state in {name!r} between calls, and only a first call is converted"
-        reason += "; pass the state in and out instead"
-        source = source_lines.user_line(node.meta.get("stack_trace"))
-        yield Finding(where=CAPTURE, form="", status=Status.UNKNOWN, reason=reason, source=source)
 
 
 def _proved(captured: Captured) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""New nodes in an exported graph."""
+"""Write new nodes into an exported graph."""
 
 import operator
 from collections.abc import Iterator
@@ -7,12 +7,14 @@ from typing import Any
 import torch
 from torch import fx
 
-from anypad.capture import hooks
+from anypad.capture import hooks, source_lines
 from anypad.capture.assumptions import name_of
 from anypad.capture.dims import computed, expression
 from anypad.capture.hooks import Expr
 from anypad.capture.programs import Captured
 
+WRITTEN_BY_ANYPAD = "written_by_anypad"
+"""The key that marks a new node's `meta`."""
 _aten = torch.ops.aten
 _INHERITED = ("stack_trace", "nn_module_stack")
 
@@ -21,7 +23,7 @@ class Editor:
     """Walks a graph, and writes nodes in front of the one that it stands at."""
 
     def __init__(self, captured: Captured, graph: Any) -> None:
-        self._guards, self._sizes, self._graph = captured.guards, captured.sizes, graph
+        self.sizes, self._guards, self._graph = captured.sizes, captured.guards, graph
         self._numbers: dict[Expr, fx.Node] = {}
         self._axes: dict[Expr, tuple[fx.Node, int]] = {}
         self._at: Any = None
@@ -39,10 +41,10 @@ class Editor:
         """Put a node or a number in the place of the present node."""
         old = self._at
         if result not in self._new:  # It takes the old name, which an output must keep.
-            tensor = torch.is_tensor(old.meta["val"])
-            result = self.call(
-                *((_aten.clone.default, result) if tensor else (operator.add, result, 0))
-            )
+            if torch.is_tensor(old.meta["val"]):
+                result = self.call(_aten.clone.default, result)
+            else:
+                result = self.call(operator.add, result, 0)
         old.replace_all_uses_with(result)
         self._graph.erase_node(old)
         result.name, self._at = old.name, result
@@ -51,6 +53,7 @@ class Editor:
     def call(self, target: Any, *args: Any, **kwargs: Any) -> Any:
         node = self._graph.call_function(target, args, kwargs)
         node.meta |= {key: self._at.meta[key] for key in _INHERITED if key in self._at.meta}
+        node.meta[WRITTEN_BY_ANYPAD] = True
         values, keywords = fx.map_arg((args, kwargs), lambda each: each.meta["val"])
         with hooks.faking(self._graph), self._guards.inside(name_of(target), values):
             node.meta["val"] = target(*values, **keywords)
@@ -64,11 +67,48 @@ class Editor:
             return self._numbers[expr]
         if expr in self._axes:
             return self.call(_aten.sym_size.int, *self._axes[expr])
-        lines = (n for n in self._axes if n.free_symbols == {expr} and n.is_polynomial(expr))
-        if expr.is_Symbol and (line := next(lines, None)) is not None:  # an axis of `4 * d`, say
-            steps = self.call(operator.sub, self.size(line), int(line.subs(expr, 0)))
-            return self.call(operator.floordiv, steps, int(line.coeff(expr)))
+        for length in self._axes:
+            if length.free_symbols == {expr} and length.is_polynomial(expr):  # `4 * d`, say
+                steps = self.call(operator.sub, self.size(length), int(length.subs(expr, 0)))
+                return self.call(operator.floordiv, steps, int(length.coeff(expr)))
         return computed(expr, self.size, self.call)
+
+    def length(self, x: fx.Node, axis: int) -> Any:
+        """The length of an axis, as an integer or a node."""
+        length = x.meta["val"].shape[axis]
+        if isinstance(length, int):
+            return length
+        known = self._numbers.get(expression(length))
+        return known or self.call(_aten.sym_size.int, x, axis % x.meta["val"].ndim)
+
+    def number(self, function: Any, *operands: Any) -> Any:
+        """Arithmetic on sizes, done at once if they are all known."""
+        if any(isinstance(each, fx.Node) for each in operands):
+            return self.call(function, *operands)
+        return function(*operands)
+
+    def arange(self, count: Any, near: fx.Node) -> Any:
+        """The integers from 0, on the device of `near`."""
+        device = near.meta["val"].device
+        return self.call(_aten.arange.start_step, 0, count, dtype=torch.int64, device=device)
+
+    def scalar(self, number: Any, near: fx.Node, dtype: torch.dtype = torch.int64) -> Any:
+        """A tensor of one element, on the device of `near`."""
+        device = near.meta["val"].device
+        return self.call(_aten.full.default, [1], number, dtype=dtype, device=device)
+
+    def cast(self, x: fx.Node, dtype: torch.dtype) -> Any:
+        return x if x.meta["val"].dtype == dtype else self.call(hooks.CAST, x, dtype=dtype)
+
+    def along(self, x: fx.Node, axis: int, like: fx.Node) -> Any:
+        """`x` with axes added at its end, so that its first one broadcasts to `axis` of `like`."""
+        while x.meta["val"].ndim < like.meta["val"].ndim - axis:
+            x = self.call(_aten.unsqueeze.default, x, -1)
+        return x
+
+    def note_unknown(self, reason: str) -> None:
+        """Announce that the present node may be wrong on a target."""
+        self._guards.note_unknown(reason, source_lines.user_line(self._at.meta.get("stack_trace")))
 
     def _note(self, node: fx.Node) -> None:
         value = node.meta.get("val")
@@ -76,5 +116,5 @@ class Editor:
             self._numbers.setdefault(expression(value), node)
         for axis, length in enumerate(value.shape if isinstance(value, torch.Tensor) else ()):
             if isinstance(length, torch.SymInt):
-                for expr in (expression(length), *self._sizes.symbols_for(length)):
+                for expr in (expression(length), *self.sizes.symbols_for(length)):
                     self._axes.setdefault(expr, (node, axis))

@@ -1,12 +1,9 @@
 """`anypad.torch.export`: capture a module whose padding depends on its input's size."""
 
-import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from torch import nn
-
-from anypad.core.errors import PadWarning
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -29,11 +26,9 @@ def export(
     """
     from anypad.capture.tracing import capture
     from anypad.program.range_guard import guarded
-    from anypad.verify.modules.captured_program import capture_fault
+    from anypad.verify.modules.captured_program import announce_faults
 
     captured = capture(module, args, kwargs, dynamic_shapes, options)
+    announce_faults(captured, module, args, kwargs)
     captured.guards.announce(stacklevel=2)
-    fault = capture_fault(captured, module, args, kwargs)
-    if fault:
-        warnings.warn(fault, PadWarning, stacklevel=2)
     return guarded(captured)

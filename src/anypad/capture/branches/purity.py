@@ -79,7 +79,7 @@ def is_pure(function: Any) -> bool:
     if isinstance(owner, _IMMUTABLE) or function == itertools.chain.from_iterable:
         return True
     # The capture's mode sees each of torch's operators, and refuses those that do other work.
-    if isinstance(owner, torch.Tensor | Proxy) or hooks.is_operator(function):
+    if isinstance(owner, torch.Tensor | Proxy) or hooks.is_torch_function(function):
         return True
     return isinstance(function, FunctionType) and function.__module__ in _OWN_PADS
 

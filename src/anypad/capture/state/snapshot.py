@@ -216,15 +216,33 @@ class Snapshot:
             self._add(table.saved[name], Variable(table, name), True)
 
 
+_open_snapshots: dict[int, Snapshot] = {}
+"""By the module's `id`. Only the thread that has the lock uses them."""
+
+
 @contextlib.contextmanager
 def preserved(module: Any, tensors: bool = True) -> Iterator[Snapshot]:
-    """Whatever the module's code does in this block is undone, and no other thread converts."""
+    """Whatever the module's code does in this block is undone, and no other thread converts.
+
+    An inner block on the same module shares the outer one's copy, so put one around many runs.
+    Python's and NumPy's random numbers move on between those, which shows if they matter.
+    """
     with hooks.exclusive(), torch.random.fork_rng([]):
+        if tensors and id(module) in _open_snapshots:
+            try:
+                yield _open_snapshots[id(module)]
+            finally:
+                _open_snapshots[id(module)].restore(compare_weights=False)
+            return
         snapshot = Snapshot(module, tensors)
         python_state, numpy_state = random.getstate(), np.random.get_state()
+        if tensors:
+            _open_snapshots[id(module)] = snapshot
         try:
             yield snapshot
         finally:
+            if tensors:
+                del _open_snapshots[id(module)]
             snapshot.restore()
             random.setstate(python_state)
             np.random.set_state(numpy_state)

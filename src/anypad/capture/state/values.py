@@ -20,7 +20,7 @@ _PLAIN_OBJECTS = (
     collections.UserDict,
     collections.UserList,
 )
-_DEEPEST_DATA = 4
+DEEPEST_DATA = 4
 
 
 RANDOM_GENERATORS = (torch.Generator, random.Random, np.random.RandomState, np.random.Generator)
@@ -64,7 +64,7 @@ def same_values(a: Any, b: Any) -> bool:
     return type(a) is type(b)
 
 
-def holds_data(value: Any, depth: int = _DEEPEST_DATA) -> bool:
+def holds_data(value: Any, depth: int = DEEPEST_DATA) -> bool:
     """Whether there are numbers in it.
 
     Outside the module only those are put back. A flag or a registry there may record something

@@ -17,6 +17,7 @@ from anypad import saving
 from anypad.capture import hooks
 from anypad.capture.programs import Captured, nodes_of
 from anypad.capture.source_lines import user_line
+from anypad.capture.state import preserved
 from anypad.core.errors import PadError, brief
 from anypad.lowering.report import Report
 from anypad.program.read_pads import PADS
@@ -74,7 +75,7 @@ class Built(Runtime):
         """Its report, with what runs against the module showed."""
         source = self.source
         reference = CapturedReference(source.captured, source.examples, source.reference)
-        with Worker(time_limit) as worker:
+        with Worker(time_limit) as worker, preserved(source.reference):
             return loop.verify(reference, self, self.report, worker, given)
 
     def save(self, path: saving.FilePath, inputs: Collection[Path] = ()) -> list[Path]:

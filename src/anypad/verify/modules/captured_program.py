@@ -1,22 +1,21 @@
 """Check a captured program against the eager module, where the capture may have gone wrong."""
 
-import contextlib
-import random
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 
-from anypad.capture import hooks
-from anypad.capture.hooks import pytree
 from anypad.capture.programs import Captured, nodes_of
+from anypad.capture.source_lines import forward_line
+from anypad.capture.state import preserved
 from anypad.lowering.report import Status
 from anypad.verify.compare import difference
 from anypad.verify.loop import gather
 from anypad.verify.modules.examples import Examples
 from anypad.verify.modules.reference import CapturedReference, outputs_of
+from anypad.verify.modules.state import announce_state
+from anypad.verify.modules.tensors import can_run
 from anypad.verify.reference import Trial
 from anypad.verify.runtime import Call, Outputs, Runtime
 from anypad.verify.tolerance import EXACT, FLOAT, HALF
@@ -24,17 +23,24 @@ from anypad.verify.trials import Scope
 from anypad.verify.worker import Failure, Worker
 
 
-def capture_fault(captured: Captured, module: torch.nn.Module, args: Any, kwargs: Any) -> str:
+def announce_faults(captured: Captured, module: torch.nn.Module, args: Any, kwargs: Any) -> None:
+    """Add to the capture's doubts what runs of the module show."""
+    if not can_run(module, (args, kwargs)):
+        return
+    examples = Examples(captured, (args, dict(kwargs or {})))
+    announce_state(captured, examples, module, keeps_buffers=True)
+    fault = _difference(captured, examples, module)
+    if fault:
+        captured.guards.note_unknown(fault, forward_line(module))
+
+
+def _difference(captured: Captured, examples: Examples, module: torch.nn.Module) -> str:
     """How the program differs from the module on some path, or at size 0 or 1. Empty if not."""
     spans = captured.sizes.domain.spans.values()
     if not captured.merged and all(span.low > 1 for span in spans):
         return ""
-    leaves = (*pytree.tree_leaves((args, kwargs)), *module.parameters(), *module.buffers())
-    if not all(_can_run(x) for x in leaves if isinstance(x, torch.Tensor)):
-        return ""
-    examples = Examples(captured, (args, dict(kwargs or {})))
     reference = CapturedReference(captured, examples, module)
-    with Worker(time_limit=1) as unused, _random_state_kept():
+    with Worker(time_limit=1) as unused, preserved(module):
         outcome = gather(reference, _Program(captured, examples), unused, (), Scope.CAPTURE).outcome
         if outcome.trial is None or outcome.status is Status.UNKNOWN:
             return ""
@@ -68,25 +74,9 @@ class _Program(Runtime):
         return HALF if dtypes & {torch.float16, torch.bfloat16} else FLOAT
 
 
-def _can_run(tensor: torch.Tensor) -> bool:
-    plain = tensor.layout is torch.strided and not tensor.is_quantized and not tensor.is_nested
-    return plain and hooks.holds_data(tensor)
-
-
 def _is_random(reference: CapturedReference, trial: Trial) -> bool:
     """Whether the module's own result changes with the state of the random generators."""
     with torch.random.fork_rng([]):
         torch.rand(1)
         again = reference.run(trial.call)
     return isinstance(again, Failure) or bool(difference(again.outputs, trial.outputs, EXACT))
-
-
-@contextlib.contextmanager
-def _random_state_kept() -> Iterator[None]:
-    """Python's and NumPy's, so that a seeded program goes on as it would without the check."""
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)

@@ -18,9 +18,10 @@ from anypad.core.errors import PadError
 from anypad.lowering.report import Finding, Status
 from anypad.verify.loop import Evidence, describe_tolerance
 from anypad.verify.modules import precision
+from anypad.verify.modules.every_size import check_rounded_floats
 from anypad.verify.modules.examples import Examples
 from anypad.verify.modules.program_sizes import space_of
-from anypad.verify.modules.tensors import as_array
+from anypad.verify.modules.tensors import flat_outputs
 from anypad.verify.reference import Reference, Trial
 from anypad.verify.runtime import Call, Culprit, Outputs
 from anypad.verify.space import Space
@@ -97,6 +98,8 @@ class CapturedReference(ModuleReference):
             yield self._blame(evidence)
         elif not any(np.any(y) for trial in trials for y in trial.outputs):
             yield _unknown("every output was 0 on every input; give inputs of your own")
+        else:
+            yield from check_rounded_floats(self._captured, self._examples, evidence)
 
     def _blame(self, evidence: Evidence) -> Finding:
         outcome = evidence.outcome
@@ -152,14 +155,10 @@ def outputs_of(
     in_precision: Callable[[Callable[..., Any]], Callable[..., Any]] | None = None,
 ) -> Outputs | Failure:
     """The module's flat outputs. It is left as it was, and so is torch's random generator."""
-    holder = module if isinstance(module, torch.nn.Module) else torch.nn.Module()
     run = in_precision(module) if in_precision else module
     try:
-        with preserved(holder), torch.no_grad(), torch.random.fork_rng([]):
-            hooks.copy_buffers(holder)
-            leaves = pytree.tree_leaves(run(*args, **kwargs))
-            # Copies, since an output may be a view of state that is about to be put back.
-            return [as_array(y).copy() for y in leaves if isinstance(y, torch.Tensor | int | float)]
+        with preserved(module), torch.no_grad():
+            return flat_outputs(run(*args, **kwargs))
     except Exception as error:  # the user's code
         return Failure.of(error)
 

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from anypad.arrays.tensors.memory import BITS, numpy_dtype
+from anypad.capture import hooks
 from anypad.verify.runtime import Call
 
 
@@ -32,3 +33,19 @@ def as_tensor(array: NDArray[Any]) -> torch.Tensor:
 def leaves_of(call: Call) -> list[Any]:
     """The call's flat arguments, constants included, with a new tensor for each array."""
     return [as_tensor(x) if isinstance(x, np.ndarray) else x for x in call.inputs.values()]
+
+
+def flat_outputs(result: Any) -> list[NDArray[Any]]:
+    """Copies, since an output may be a view of state that is about to be put back."""
+    leaves = hooks.pytree.tree_leaves(result)
+    return [as_array(y).copy() for y in leaves if isinstance(y, torch.Tensor | int | float)]
+
+
+def can_run(module: torch.nn.Module, arguments: Any = ()) -> bool:
+    """Whether its tensors hold ordinary data, which those on the meta device do not."""
+    leaves = (*hooks.pytree.tree_leaves(arguments), *module.parameters(), *module.buffers())
+    return all(
+        x.layout is torch.strided and not x.is_quantized and not x.is_nested and hooks.holds_data(x)
+        for x in leaves
+        if isinstance(x, torch.Tensor)
+    )

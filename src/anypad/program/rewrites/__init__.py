@@ -1,0 +1,36 @@
+"""Rewrite the operators that converters drop, or get wrong, when a size is symbolic.
+
+Each rule takes an `Editor` and a node's arguments by name. It returns the node's replacement, or
+None if the node can stay.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from anypad.capture import hooks
+from anypad.capture.programs import Captured, graphs_of, nodes_of
+from anypad.program.editing import Editor
+from anypad.program.rewrites import adaptive_pools, layouts, resizes
+
+RULES: dict[Any, Callable[..., Any]] = resizes.RULES | adaptive_pools.RULES | layouts.RULES
+
+
+def rewritten(captured: Captured) -> Captured:
+    if not any(node.target in RULES for node in nodes_of(captured.program)):
+        return captured
+    captured = replace(captured, program=hooks.with_own_graph(captured.program))
+    with captured.converting():
+        for graph in graphs_of(captured.program):
+            editor = Editor(captured, graph)
+            for node in editor.walk():
+                rule = RULES.get(node.target)
+                result = rule(editor, node, hooks.named_arguments(node)) if rule else None
+                if result is not None:
+                    editor.replace(result)
+            for node in reversed(graph.nodes):
+                if node.target in adaptive_pools.MAXIMA and not any(n.users for n in node.users):
+                    for unused in (*node.users, node):
+                        graph.erase_node(unused)
+            graph.owning_module.recompile()
+    return captured
