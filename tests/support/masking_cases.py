@@ -1,4 +1,4 @@
-"""Calls of the operators that have a masking rule. A sequence is (1, 4, T), an image (1, 4, H, W)."""
+"""Calls of the operators that have a masking rule, on data of (1, 4, T) or (1, 4, H, W)."""
 
 import math
 
@@ -69,7 +69,7 @@ def written_through_views(m, x):
     y[:, 1:, -3:] += x[:, :3, :3]
     y.mT[:, 0].mul_(2)
     y[..., ::2] = y[..., ::2].sin().detach()
-    y.chunk(2, 1)[1].relu_()
+    y.view(1, 2, 2, -1)[:, 1].relu_()
     return torch.cat([early, y[:, 2:]], 1)
 
 
@@ -172,7 +172,7 @@ SEQUENCE_CASES = {
         "scatter": lambda m, x: x.scatter_add(-1, (steps(x) // 3).expand_as(x), x.sin()),
         "index put": written_at_indices,
         "embedding": lambda m, x: m.table(n(x) - steps(x))[None] + F.one_hot(x.argmax(1), 4),
-        "ranges": lambda m, x: x * torch.linspace(0, 1, n(x), dtype=x.dtype),
+        "ranges": lambda m, x: x * torch.arange(0.5, n(x)) + torch.arange(n(x), 0, -1),
         "triangle": lambda m, x: (x.mT @ x).tril(-1) + torch.eye(n(x)) + x.new_full((1,), n(x)),
         "anypad": lambda m, x: anypad.pad(x, {-1: (9, 20)}, "symmetric"),
         "no grad": without_gradient,
@@ -203,7 +203,7 @@ SEQUENCE_CASES = {
     "recurrent": {
         "lstm": lambda m, x: m.lstm(x.mT)[0],
         "states": lambda m, x: torch.cat(m.lstm(x.mT)[1]).transpose(0, 1),
-        "projected": lambda m, x: m.projected(x.permute(2, 0, 1))[1][1],
+        "projected": lambda m, x: m.projected(x.permute(2, 0, 1))[1][1][0],
         "given state": lambda m, x: m.gru(x.permute(2, 0, 1), x[..., -1].reshape(2, 1, 2))[1][1],
     },
 }
@@ -240,7 +240,7 @@ IMAGE_CASES = {
         "two orders": lambda m, x: (
             tokens(x) + tokens(x.mT) + torch.arange(n(x.flatten(2)))[:, None]
         ),
-        "swapped": lambda m, x: x.reshape(1, 4, x.shape[3], x.shape[2]),
+        "swapped": lambda m, x: x.flatten(2).view(1, 4, x.shape[3], x.shape[2]),
         "argmax": lambda m, x: x.flatten(2).argmax(-1) + x.flatten(1).softmax(-1).amax(),
         "rows": lambda m, x: m.lstm(x[0].permute(1, 2, 0))[0][None],
         "windows": windows,

@@ -92,6 +92,7 @@ class Masked(nn.Module):
         from anypad.capture.hooks import pytree
         from anypad.capture.tracing import capture
         from anypad.program.masking.batches import BatchProgram
+        from anypad.program.masking.gradients import lost_gradient
 
         weight = self._first_weight()
 
@@ -112,7 +113,8 @@ class Masked(nn.Module):
         ):
             with explained():
                 captured = capture(self.module, args, kwargs, self._dynamic_shapes, {}, tidy=True)
-            self._programs[self._mode()] = BatchProgram(captured)
+            lost = lost_gradient(self.module, args, kwargs)
+            self._programs[self._mode()] = BatchProgram(captured, lost)
 
 
 def _copy(x: Tensor) -> Tensor:

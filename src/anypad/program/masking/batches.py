@@ -10,6 +10,7 @@ from anypad.capture.hooks import pytree
 from anypad.capture.programs import Captured, input_nodes
 from anypad.core.errors import PadError, brief
 from anypad.program.masking.builder import Style
+from anypad.program.masking.gradients import without_gradient
 from anypad.program.masking.lengths import BatchSizes
 from anypad.program.masking.transform import transform
 
@@ -19,7 +20,9 @@ _RECURRENT = {
 
 
 class BatchProgram:
-    def __init__(self, captured: Captured) -> None:
+    def __init__(self, captured: Captured, lost_gradient: str) -> None:
+        """`lost_gradient` says why the program's gradients are not the module's, if they are not."""
+        self._lost_gradient = lost_gradient
         program = captured.program
         nodes = input_nodes(program)
         self._in_spec, self._out_spec = program.call_spec.in_spec, program.call_spec.out_spec
@@ -65,6 +68,8 @@ class BatchProgram:
                 results[place] = results[place].squeeze(axis + 1).movedim(0, axis)
             if 0 in results[place].stride():  # It is broadcast, and could not be written to.
                 results[place] = results[place].contiguous()
+            if self._lost_gradient and results[place].requires_grad:
+                results[place] = without_gradient(results[place], self._lost_gradient)
             if lengths.ndim == 1 and extents[place].shape[1] == 1:
                 extents[place] = extents[place].squeeze(1)
             extents[place] = extents[place].to(lengths.device)

@@ -100,7 +100,9 @@ class Interpreter:
             return earlier
 
     def _refusal(self, node: fx.Node, cause: str) -> PadError:
-        node = next(iter(self._rewriting), node)
+        if self._rewriting:
+            cause = f"it is made of {_name(node.target)}, and {cause}"
+            node = self._rewriting[0]
         line = user_line(node.meta.get("stack_trace"))
         place = f" at {line}" if line else ""
         return PadError(f"cannot mask {_name(node.target)}{place}: {cause}")
@@ -112,6 +114,8 @@ class Interpreter:
         if node.target is operator.getitem:
             whole = node.all_input_nodes[0]
             part = _raising(self.memory[whole])[node.args[1]]
+            if part is None:
+                part = Unsupported("one of its further results is used")
             return self._refusal(whole, str(part)) if isinstance(part, Unsupported) else part
         if _name(node.target) in ("wrap_with_set_grad_enabled", "wrap_with_autocast"):
             return self._block(node)
@@ -192,9 +196,9 @@ class Interpreter:
         captured = self._captured
         try:
             with captured.converting(), hooks.faking(captured.program.graph):
-                traced = make_fx(simpler, pre_dispatch=True)(*examples)
-        except Exception:  # There is no decomposition, or none at symbolic sizes.
-            raise cause from None
+                traced = make_fx(simpler, pre_dispatch=call.name in REWRITES)(*examples)
+        except Exception as error:  # There is no decomposition, or none at symbolic sizes.
+            raise cause from error
         self._rewriting.append(node)
         try:
             result = self._inlined(traced.graph, operands)

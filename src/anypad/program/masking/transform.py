@@ -29,7 +29,7 @@ _ALLOCATING_NAMES = ("conv", "linear", "matmul", "batch_norm", "layer_norm", "gr
 @dataclass(frozen=True)
 class MaskedProgram:
     graph: fx.GraphModule
-    """`graph(module, constants, inputs, lengths, frame, whole)` gives the results and their lengths.
+    """`graph(module, constants, inputs, lengths, frame, whole)` gives results and their lengths.
 
     `lengths` has a row for each sample and a column for each symbol. The graph runs at the sizes
     of `frame`, and pads its results to those of `whole`. In a batch, each result and each input

@@ -69,22 +69,7 @@ def arange(b: Builder, call: Call) -> Value:
         data = data * stride
     if start != 0:
         data = data + first
-    return _row(b, call, data, start, step)
-
-
-@rule("linspace")
-def linspace(b: Builder, call: Call) -> Value:
-    start, end, steps = call["start"], call["end"], call["steps"]
-    if isinstance(start, Value) or isinstance(end, Value) or not call.dtype.is_floating_point:
-        raise Unsupported("its ends are tensors, or its result is not float")
-    gaps = b.extents.of(Max(steps - 1, 1))
-    first, last, count = (b.real(n, call.dtype) for n in (start, end, gaps))
-    places = b.positions(call.shape).to(torch.promote_types(call.dtype, torch.float32))
-    return _row(b, call, first + places / count * (last - first), start, end, gaps)
-
-
-def _row(b: Builder, call: Call, data: Any, *numbers: Any) -> Value:
-    batched = b.style.batch and any(map(is_symbolic, numbers))
+    batched = b.style.batch and (is_symbolic(start) or is_symbolic(step))
     return Value(data.to(call.dtype), (call.shape,), call.dtype, batched)
 
 

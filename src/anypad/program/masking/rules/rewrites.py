@@ -82,6 +82,11 @@ def layer_norm(
     return (result if bias is None else result + bias).to(input.dtype)
 
 
+@rewrite("native_layer_norm")
+def decomposed_layer_norm(**arguments: Any) -> tuple[Tensor, None, None]:
+    return functional.layer_norm(**arguments), None, None
+
+
 @rewrite("linear")
 def linear(input: Tensor, weight: Tensor, bias: Any) -> Tensor:
     product = input @ weight.t()

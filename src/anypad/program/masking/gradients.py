@@ -1,0 +1,56 @@
+"""Refuse a backward pass that would differ from the module's, since a capture holds only forwards."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import BackwardCFunction
+
+from anypad.capture.hooks import pytree
+from anypad.capture.state import preserved
+from anypad.core.errors import PadError
+
+
+def lost_gradient(module: nn.Module, args: Any, kwargs: Any) -> str:
+    """Run the example, and name an `autograd.Function` of the module's own, if it has one."""
+    state = {name: _tracked(x) for name, x in module.named_parameters()}
+    state |= {name: x.clone() for name, x in module.named_buffers()}
+    args, kwargs = pytree.tree_map_only(Tensor, lambda x: _tracked(x).clone(), (args, kwargs))
+    devices = {x.device for x in state.values() if x.is_cuda}
+    try:
+        with preserved(module), torch.random.fork_rng(devices):
+            results = torch.func.functional_call(module, state, args, kwargs)
+    except RuntimeError as error:
+        return f"the module itself fails where gradients are needed: {error}"
+    steps = [x.grad_fn for x in pytree.tree_leaves(results) if isinstance(x, Tensor)]
+    seen = {None, *steps}
+    for step in filter(None, steps):
+        # anypad's own functions are captured as plain operators, with the same gradients.
+        if isinstance(step, BackwardCFunction) and not type(step).__module__.startswith("anypad."):
+            name = type(step).__name__.removesuffix("Backward")
+            return f"{name} has a backward of its own, which a captured program does not hold"
+        earlier = {function for function, _ in step.next_functions} - seen
+        seen |= earlier
+        steps += earlier
+    return ""
+
+
+def _tracked(x: Tensor) -> Tensor:
+    copy = x.clone() if x.is_inference() else x.detach()
+    return copy.requires_grad_(x.is_floating_point())
+
+
+class _NoBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, reason: str) -> Tensor:
+        ctx.reason = reason
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        raise PadError(f"cannot train through the masked module: {ctx.reason}")
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def without_gradient(x: Tensor, reason: str) -> Any:
+    return _NoBackward.apply(x, reason)  # type: ignore[no-untyped-call]
