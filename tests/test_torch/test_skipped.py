@@ -41,7 +41,7 @@ def pads_with_anypad(self, x):
 
 
 def pads_if_set(self, x):
-    if self.width == 0 or not self.enabled:
+    if self.width % 2 == 0 or not self.enabled:
         return x
     from torch.nn import functional
 

@@ -124,9 +124,13 @@ def test_a_bad_mode_changes_nothing():
 
 def test_the_example_has_a_seam_only_with_zeros():
     example = runpy.run_path(Path(__file__).parents[2] / "examples" / "tiling.py")
-    before, after = map(example["seam"], example["textures"]())
-    assert before > 3
-    assert after < 1.5
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.MaxPool2d(9, 2, 4), nn.Upsample(scale_factor=2, mode="bicubic"))
+    before, after = example["with_zeros_and_wrap"](model, example["smooth_noise"](3, 96, 15), 2)
+    assert example["seam"](before.image) > 3
+    assert example["seam"](after.image) < 1.5
+    assert before.roll_error > 0.01
+    assert after.roll_error < 1e-5
 
 
 @pytest.mark.parametrize("padding", [np.int64(1), np.array([1, 1]), (1,)])

@@ -26,6 +26,12 @@ _COMPARISONS: dict[type[ast.cmpop], Callable[[Any, Any], Any]] = {
     ast.Is: operator.is_,
     ast.IsNot: operator.is_not,
 }
+_ARITHMETIC: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+}
 
 
 @lru_cache(maxsize=512)
@@ -89,6 +95,8 @@ class Scope:
                 return [tuple(self.only_value(entry) for entry in entries)]
             case ast.IfExp(_, first, second):
                 return self.values(first) + self.values(second)
+            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
+                return [self._apply(_ARITHMETIC[type(op)], left, right)]
         return [UNKNOWN]
 
     def only_value(self, node: ast.expr) -> Any:
@@ -108,15 +116,19 @@ class Scope:
                     return decisive
                 return None if None in outcomes else not decisive
             case ast.Compare(left, [comparison], [right]) if type(comparison) in _COMPARISONS:
-                first, second = self.only_value(left), self.only_value(right)
-                if type(first) not in _PLAIN_TYPES or type(second) not in _PLAIN_TYPES:
-                    return None
-                try:
-                    return bool(_COMPARISONS[type(comparison)](first, second))
-                except TypeError:
-                    return None
+                result = self._apply(_COMPARISONS[type(comparison)], left, right)
+                return None if result is UNKNOWN else bool(result)
         value = self.only_value(test)
         return bool(value) if type(value) in _PLAIN_TYPES else None
+
+    def _apply(self, operation: Callable[[Any, Any], Any], left: ast.expr, right: ast.expr) -> Any:
+        first, second = self.only_value(left), self.only_value(right)
+        if type(first) not in _PLAIN_TYPES or type(second) not in _PLAIN_TYPES:
+            return UNKNOWN
+        try:
+            return operation(first, second)
+        except (TypeError, ValueError, ArithmeticError):
+            return UNKNOWN
 
     def _outer(self, name: str) -> Any:
         code = self._function.__code__
