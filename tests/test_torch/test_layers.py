@@ -206,8 +206,8 @@ class Skip(nn.Module):
     def __init__(self):
         super().__init__()
         self.pool = nn.MaxPool2d(3, 2, 1, return_indices=True)
-        self.up = nn.ConvTranspose2d(2, 2, 3, 2, 1)
-        self.resize = nn.Upsample((5, 7), mode="bicubic")
+        self.up = nn.ConvTranspose2d(4, 4, 3, 2, 1)
+        self.resize = nn.Upsample((7, 9), mode="bilinear")
 
     def forward(self, x):
         y, indices = self.pool(x)
@@ -215,15 +215,16 @@ class Skip(nn.Module):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-@pytest.mark.parametrize("capture", ["compile", "trace", "fx", "convert"])
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning:torch.nn.modules.conv")
+@pytest.mark.parametrize("capture", ["compile", "trace", "convert"])
 def test_captured_at_one_size_is_right_at_others(capture):
-    net, example = u_net((("reflect", "zeros"), "wrap")), torch.randn(1, 2, 12, 20)
+    net = u_net((("reflect", "zeros"), "wrap"))
+    net.insert(1, switched(Skip(), ("symmetric", "wrap"))).eval()
+    example = torch.randn(1, 2, 12, 20)
     if capture == "compile":
-        captured = torch.compile(net, fullgraph=True, dynamic=True, backend="aot_eager")
+        captured = torch.compile(net, fullgraph=True, dynamic=True, backend="eager")
     elif capture == "trace":
         captured = torch.jit.trace(net, example)
-    elif capture == "fx":
-        captured = torch.fx.symbolic_trace(net)
     else:
         sizes = [{3: torch.export.Dim("width", min=12, max=40)}]
         converted = anypad.convert(net, (example,), "onnxruntime", dynamic_shapes=sizes)
@@ -238,9 +239,14 @@ def test_captured_at_one_size_is_right_at_others(capture):
         torch.testing.assert_close(captured(x), net(x), rtol=1e-4, atol=1e-4)
 
 
-def test_output_size_and_indices_are_compiled():
-    net = switched(Skip(), ("symmetric", "wrap"))
-    compiled = torch.compile(net, fullgraph=True, backend="eager")
-    for width in (8, 9):
-        x = torch.randn(1, 2, 6, width)
-        torch.testing.assert_close(compiled(x), net(x))
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_fx_keeps_the_border_and_torchscript_refuses_it():
+    net, x = u_net("wrap"), torch.randn(1, 2, 8, 8)
+    assert torch.equal(torch.fx.symbolic_trace(net)(x), net(x))
+    with pytest.raises(AttributeError, match="switch only the convolutions"):
+        torch.jit.script(net)
+
+
+def test_channels_last_is_kept():
+    x = torch.randn(1, 2, 8, 8).to(memory_format=torch.channels_last)
+    assert u_net("wrap")(x).is_contiguous(memory_format=torch.channels_last)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, is_grad_enabled
 
+from anypad.api import pad
 from anypad.arrays import tensors
 from anypad.arrays.recording import is_recorded, one_call, record
 from anypad.arrays.tensors.fills import tensor_fill
@@ -15,7 +16,7 @@ from anypad.arrays.tensors.hooks import any_autocast
 from anypad.arrays.tensors.memory import PLAIN_TYPES, is_watched, untraced
 from anypad.core.arguments import Modes, Widths
 from anypad.core.errors import PadError, brief
-from anypad.core.sizes import INTEGERS
+from anypad.core.sizes import INTEGERS, is_known
 from anypad.torch import allocator
 from anypad.torch.convolution_autograd import PaddedConvolution, pad_eagerly, torch_convolution
 from anypad.torch.convolution_plan import Plan, plan_convolution, plan_layer, plan_transposed
@@ -64,7 +65,14 @@ def conv_of_layer(x: Tensor, weight: Tensor, bias: Tensor | None, options: tuple
 @one_call
 def conv_transpose(x: Tensor, weight: Tensor, bias: Tensor | None, options: tuple[Any, ...]) -> Any:
     """torch's transposed convolution of `x` extended by a mode. `plan_transposed` has the rest."""
-    return _run(plan_transposed, x, weight, bias, options)
+    strides, paddings, output_paddings, *others = options
+    if is_known(*output_paddings):
+        return _run(plan_transposed, x, weight, bias, options)
+    # It comes from a symbolic `output_size`, which exporters refuse. Take the most, and crop.
+    most = tuple(stride - 1 for stride in strides)
+    y = _run(plan_transposed, x, weight, bias, (strides, paddings, most, *others))
+    crops = [(0, wanted - given) for wanted, given in zip(output_paddings, most, strict=True)]
+    return pad(y, crops, axes=range(-len(crops), 0))
 
 
 def _run(planner: _Planner, x: Tensor, weight: Tensor, bias: Any, options: tuple[Any, ...]) -> Any:

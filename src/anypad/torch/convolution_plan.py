@@ -27,7 +27,7 @@ class Plan:
     padding: tuple[int, ...]
     dilation: tuple[int, ...]
     groups: int
-    output_padding: tuple[Any, ...] | None = None
+    output_padding: tuple[int, ...] | None = None
     """None unless the convolution is transposed."""
 
 
@@ -108,12 +108,10 @@ def plan_transposed(
     for axis, taps, stride, padding, output_padding, dilation in zip(
         modes, kernel, strides, paddings, output_paddings, dilations, strict=True
     ):
-        # One that comes from a symbolic `output_size` is under the stride.
-        most = output_padding if is_known(output_padding) else stride - 1
         if modes[axis] == ("constant", "constant"):
             widths[axis] = 0
         else:
-            widths[axis] = transposed_width(taps, stride, padding, most, dilation)
+            widths[axis] = transposed_width(taps, stride, padding, output_padding, dilation)
         crops.append(padding + widths[axis] * stride)
     spec, fills = parse_pad(rank, widths, modes, sizes=sizes)
     spec.output_shape(shape, sizes)  # refuses an empty axis

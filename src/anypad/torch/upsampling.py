@@ -10,6 +10,8 @@ from torch.nn import functional
 
 from anypad.api import pad
 from anypad.arrays.recording import one_call
+from anypad.arrays.tensors.hooks import memory_format_of
+from anypad.arrays.tensors.memory import is_watched
 from anypad.core.errors import PadError
 from anypad.core.sizes import is_known
 from anypad.torch.spatial import Sides, crop, extend, integers_per_axis, per_axis, spatial_modes
@@ -74,7 +76,9 @@ def interpolate(
         y = _resample(y, 2 + index, wanted, step, reach, sides)
     if not x.is_floating_point():
         y = y.round().clamp(torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max)
-    return y.to(x.dtype)
+    y = y.to(x.dtype)
+    # A trace cannot read the strides, and a compiler chooses its own memory order.
+    return y if is_watched() else y.contiguous(memory_format=memory_format_of(x))
 
 
 def _edge_for_constant(sides: Sides) -> Sides:

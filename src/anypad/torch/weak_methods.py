@@ -11,7 +11,7 @@ import inspect
 import weakref
 from collections.abc import Callable
 from types import CodeType
-from typing import Any
+from typing import Any, NoReturn
 
 from torch import nn
 
@@ -45,6 +45,13 @@ class WeakMethod:
     def __signature__(self) -> inspect.Signature:
         parameters = list(inspect.signature(self.func).parameters.values())
         return inspect.Signature(parameters[1:])
+
+    @property
+    def __globals__(self) -> NoReturn:
+        raise AttributeError(
+            "torch.jit.script cannot compile a layer whose forward set_padding has replaced; use "
+            "torch.jit.trace or torch.export, or switch only the convolutions with where="
+        )
 
 
 def replace_method(module: nn.Module, name: str, function: Function) -> None:
