@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, TypeAlias, assert_never, get_args
 
 from anypad.core.errors import PadError
@@ -106,8 +107,9 @@ class PadSpec:
 
     axes: tuple[AxisPad, ...]
 
-    @property
+    @cached_property
     def active(self) -> tuple[AxisPad, ...]:
+        """The pads that change their axis."""
         return tuple(pad for pad in self.axes if not pad.idle)
 
     def output_shape(self, shape: Sequence[Size], sizes: Arithmetic = INTEGERS) -> tuple[Size, ...]:

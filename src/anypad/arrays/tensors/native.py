@@ -49,7 +49,7 @@ def pad(
 def with_gradient(x: torch.Tensor, y: torch.Tensor, spec: PadSpec) -> Any:
     """Record that the new tensor `y` is this pad of `x`."""
     # In a list, `y` is no input to autograd, which would return a view of it.
-    return _Pad.apply(x, [y], spec)  # type: ignore[no-untyped-call]
+    return _apply_pad(x, [y], spec)
 
 
 class _Pad(torch.autograd.Function):
@@ -61,6 +61,10 @@ class _Pad(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> Any:
         return gradient(grad, ctx.spec, ctx.shape), None, None
+
+
+# `Function.apply` adds only support for `torch.func`, under which no kernel runs.
+_apply_pad = super(torch.autograd.Function, _Pad).apply  # type: ignore[misc]
 
 
 class _Gradient(torch.autograd.Function):

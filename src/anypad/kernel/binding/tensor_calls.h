@@ -47,18 +47,24 @@ inline PyObject* padded_tensor(Request& request, const Tensor& x, Order order, c
 // What the usual call asks of Python. See `use_shortcut` in _native.pyi.
 inline struct {
   PyObject *plain_types, *signs, *levels, *is_watched, *with_gradient, *off_cpu;
-  PyObject *level, *is_neg, *is_cpu, *is_quantized, *requires_grad;  // names
+  PyObject *level, *is_cpu, *is_quantized;  // names
+  PyObject *is_neg, *requires_grad;         // the descriptors of torch's class, found once
 } python;
+
+inline PyObject* tensor_attribute(const char* name) {
+  return PyObject_GetAttrString(PyTuple_GET_ITEM(python.plain_types, 0), name);
+}
 
 inline PyObject* use_shortcut(PyObject*, PyObject* args) {
   if (python.requires_grad) Py_RETURN_NONE;
   if (!PyArg_ParseTuple(args, "O!O!O!UOOO", &PyTuple_Type, &python.plain_types, &PyTuple_Type,
                         &python.signs, &PyDict_Type, &python.levels, &python.level,
                         &python.is_watched, &python.with_gradient, &python.off_cpu) ||
-      !(python.is_neg = PyUnicode_InternFromString("is_neg")) ||
+      !require(PyTuple_GET_SIZE(python.plain_types), "torch's tensor class first") ||
       !(python.is_cpu = PyUnicode_InternFromString("is_cpu")) ||
       !(python.is_quantized = PyUnicode_InternFromString("is_quantized")) ||
-      !(python.requires_grad = PyUnicode_InternFromString("requires_grad"))) {
+      !(python.is_neg = tensor_attribute("is_neg")) ||
+      !(python.requires_grad = tensor_attribute("requires_grad"))) {
     return nullptr;
   }
   Py_INCREF(args);  // keeps its items for good
@@ -90,7 +96,7 @@ inline int is_watched() {
 
 // Returns false with no exception set unless the tensor is just its memory, of a usual type.
 inline bool read_memory(PyObject* object, Tensor& x) {
-  if (truth(PyObject_CallMethodNoArgs(object, python.is_neg))) return false;
+  if (truth(PyObject_CallOneArg(python.is_neg, object))) return false;
   // torch takes milliseconds to refuse a tensor. Most programs have none such, and need not ask.
   static std::atomic<bool> wary{false};
   if (wary && (truth(PyObject_GetAttr(object, python.is_cpu)) != 1 ||
@@ -124,7 +130,8 @@ inline PyObject* try_pad_tensor(PyObject*, PyObject* const* args, Py_ssize_t cou
                            : read_call(request, x, mode, args + 1))) {
     Py_RETURN_NONE;
   }
-  const int learns = truth(PyObject_GetAttr(args[0], python.requires_grad));
+  const descrgetfunc get = Py_TYPE(python.requires_grad)->tp_descr_get;
+  const int learns = truth(get(python.requires_grad, args[0], nullptr));
   Owned y(learns < 0 ? nullptr : padded_tensor(request, x, *order, fill));
   if (!learns || !y || y.get() == Py_None) return y.release();
   PyObject* const call[] = {args[0], y.get(), args[1], args[2], args[4], args[5], args[6]};

@@ -100,7 +100,10 @@ class Tensor : public Layout {
     if (!read_layout(object)) return false;
     if (std::count(shape, shape + rank, 0)) return true;
     // A tensor may have no memory: torch keeps zeros as a flag, and a storage can be freed. A view
-    // of one has its offset as its address, which is not null.
+    // of one has its offset as its address, which is not null. Asking takes time, and is needless
+    // for an address past the size of any memory.
+    constexpr std::uint64_t kPastAnyOffset = std::uint64_t{1} << 46;
+    if (reinterpret_cast<std::uintptr_t>(data) >= kPastAnyOffset) return true;
     const Owned offset(PyObject_CallMethodNoArgs(object, torch.storage_offset));
     const Size skipped = offset ? PyLong_AsLongLong(offset.get()) : -1;
     if (skipped < 0) return false;

@@ -18,7 +18,8 @@ constexpr bool kHasEights = std::is_same_v<T, Half> && !std::is_same_v<T, Float1
 template <class To, class From, bool kAdd>
 class Transfer {
  public:
-  static void box(Byte* to, const Byte* from, const Steps* all, int rank, Steps streams) {
+  [[gnu::noinline]] static void box(Byte* to, const Byte* from, const Steps* all, int rank,
+                                    Steps streams) {
     Steps axes[kMaxRank + 3];
     axes[0] = axes[1] = {1, 0, 0};
     int count = 2, longest = 1;

@@ -3,6 +3,29 @@
 // One run from each axis makes a box of the gradient, which is added to a box of the tile. The
 // tile stays in the cache meanwhile, and belongs to one thread, so the order of each sum is fixed.
 
+// One element of a border, and the element of the data that it is added to. In bytes.
+struct Tap {
+  Size to, from;
+};
+
+template <class Real, int N>
+ANYPAD_INLINE void add_taps(Byte* to, const Byte* from, const Tap* next, const Tap* end,
+                            Streams<N> streams) {
+  for (; next != end; ++next) {
+    const Tap tap = *next;
+    for (int i = 0; i < N; ++i) {
+      Byte* const place = to + tap.to + i * streams.to;
+      const Real sum = read<Real>(place) + read<Real>(from + tap.from + i * streams.from);
+      std::memcpy(place, &sum, sizeof sum);
+    }
+  }
+}
+
+// Whether all of the axis's data stands in the result.
+inline bool is_uncropped(const Axis& axis) {
+  return axis.lead >= 0 && axis.lead + axis.length <= axis.count;
+}
+
 // Rows whose borders are a few elements: each is copied and summed while its memory is on the way.
 template <class Real>
 class ThinRows {
@@ -11,7 +34,7 @@ class ThinRows {
   ThinRows(const Axis& axis, bool whole) : lead_(axis.lead * kSize), bytes_(axis.length * kSize) {
     const Size end = axis.lead + axis.length;
     if (!whole || axis.data_stride != kSize || axis.padded_stride != kSize || bytes_ < kVector ||
-        axis.lead < 0 || end > axis.count || axis.count - axis.length > kMostTaps) {
+        !is_uncropped(axis) || axis.count - axis.length > kMostTaps) {
       return;
     }
     for (Size index = 0; index < axis.count; ++index) {
@@ -35,24 +58,93 @@ class ThinRows {
         continue;
       }
       copy_vectors(to, from + lead, bytes, streams);
-      for (const Tap* next = taps_; next != end; ++next) {
-        const Tap tap = *next;
-        for (int i = 0; i < N; ++i) {
-          Byte* const place = to + tap.to + i * streams.to;
-          const Real sum = read<Real>(place) + read<Real>(from + tap.from + i * streams.from);
-          std::memcpy(place, &sum, kSize);
-        }
-      }
+      add_taps<Real>(to, from, taps_, end, streams);
     }
   }
 
  private:
   static constexpr Size kSize = sizeof(Real), kMostTaps = 4;
-  struct Tap {
-    Size to, from;
-  };
 
   const Size lead_, bytes_;
+  int count_ = 0;
+  Tap taps_[kMostTaps];
+};
+
+// Planes as small as a network's last, whose boxes would be too short to repay their loops.
+template <class Real>
+class SmallPlanes {
+ public:
+  explicit SmallPlanes(const Plan& plan) {
+    if (plan.rank < 3) return;
+    const Axis &rows = plan.axes[plan.rank - 2], &cells = plan.axes[plan.rank - 1];
+    const Size elements = rows.length * cells.length;
+    if (rows.idle() || cells.idle() || !is_uncropped(rows) || !is_uncropped(cells) ||
+        cells.data_stride != kSize || cells.padded_stride != kSize || elements > Tiling::kReals ||
+        rows.count * cells.count - elements > kMostTaps) {
+      return;
+    }
+    rows_ = {rows.length, rows.data_stride, rows.padded_stride};
+    lead_ = rows.lead * rows.padded_stride + cells.lead * kSize;
+    bytes_ = cells.length * kSize;
+    for (Size row = 0; row < rows.count; ++row) {
+      const bool in_data = row >= rows.lead && row < rows.lead + rows.length;
+      const Size to = run_at(rows, row, row + 1).source * rows.data_stride;
+      for (Size cell = 0; cell < cells.count; ++cell) {
+        if (in_data && cell == cells.lead) cell += cells.length;
+        if (cell == cells.count) break;
+        taps_[count_++] = {to + run_at(cells, cell, cell + 1).source * kSize,
+                           row * rows.padded_stride + cell * kSize};
+      }
+    }
+  }
+
+  bool apply() const { return count_ > 0; }
+
+  // Writes a plane at each place of the `rank` axes outside it.
+  template <int N>
+  void write(Byte* to, const Byte* from, const Steps* axes, int rank, Streams<N> streams) const {
+    const Steps planes = axes[0];
+    if (rank > 1) {
+      for (Size i = 0; i < planes.count; ++i) {
+        write(to + i * planes.to, from + i * planes.from, axes + 1, rank - 1, streams);
+      }
+      return;
+    }
+    // Each tap serves a group of neighbouring planes. Those of distant streams would often share
+    // their low address bits, and the CPU would take their loads to depend on each other's stores.
+    const Size grouped = planes.count / kGroup * kGroup;
+    for (int i = 0; i < N; ++i, to += streams.to, from += streams.from) {
+      write_groups<kGroup>(to, from, {grouped, planes.to, planes.from});
+      write_groups<1>(to + grouped * planes.to, from + grouped * planes.from,
+                      {planes.count - grouped, planes.to, planes.from});
+    }
+  }
+
+ private:
+  static constexpr Size kSize = sizeof(Real), kMostTaps = 64;
+  static constexpr int kGroup = 4;
+
+  template <int kPlanes>
+  [[gnu::noinline]] void write_groups(Byte* to, const Byte* from, Steps planes) const {
+    const Steps rows = rows_;
+    const Streams<kPlanes> group{planes.to, planes.from};
+    with_copy(bytes_, [=, lead = lead_, taps = taps_, end = taps_ + count_](auto copy) {
+      for (Size plane = 0; plane < planes.count; plane += kPlanes) {
+        Byte* const sums = to + plane * planes.to;
+        const Byte* const padded = from + plane * planes.from;
+        for (Size row = 0; row < rows.count; ++row) {
+          for (int i = 0; i < kPlanes; ++i) {
+            copy(sums + row * rows.to + i * group.to,
+                 padded + lead + row * rows.from + i * group.from);
+          }
+        }
+        add_taps<Real>(sums, padded, taps, end, group);
+      }
+    });
+  }
+
+  Steps rows_{};
+  Size lead_ = 0, bytes_ = 0;
   int count_ = 0;
   Tap taps_[kMostTaps];
 };
@@ -64,7 +156,8 @@ class Adjoint {
       : tiling_(tiling),
         plan_(tiling.plan),
         streams_{tiling.streams.length, tiling.streams.data_stride, tiling.streams.padded_stride},
-        thin_(plan_.axes[plan_.rank - 1], plan_.axes[plan_.rank - 1].length <= Tiling::kReals) {}
+        thin_(plan_.axes[plan_.rank - 1], plan_.axes[plan_.rank - 1].length <= Tiling::kReals),
+        small_(plan_) {}
 
   void tile(Size number) {
     const int rank = plan_.rank;
@@ -102,10 +195,14 @@ class Adjoint {
 
   // The data's own place comes first on each axis, so the first box is the whole tile.
   void runs(int level, Byte* to, const Byte* from) {
-    if (kInPlace && blank_ && level == plan_.rank - 1 && thin_.apply()) {
-      blank_ = false;
-      if (streams_.count == 1) return thin_.write(to, from, box_, level, Streams<1>{});
-      return thin_.write(to, from, box_, level, Streams<kStreams>{streams_.to, streams_.from});
+    if constexpr (kInPlace) {
+      const auto write_with = [&](const auto& writer) {
+        blank_ = false;
+        if (streams_.count == 1) return writer.write(to, from, box_, level, Streams<1>{});
+        writer.write(to, from, box_, level, Streams<kStreams>{streams_.to, streams_.from});
+      };
+      if (blank_ && level == plan_.rank - 2 && small_.apply()) return write_with(small_);
+      if (blank_ && level == plan_.rank - 1 && thin_.apply()) return write_with(thin_);
     }
     if (level == plan_.rank) {
       if (std::exchange(blank_, false))
@@ -141,6 +238,7 @@ class Adjoint {
   const Plan& plan_;
   const Steps streams_;
   const ThinRows<Sum> thin_;
+  const SmallPlanes<Sum> small_;
   bool blank_;
   Span spans_[kMaxRank + 1];
   Size strides_[kMaxRank + 1];
