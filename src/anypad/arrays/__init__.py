@@ -8,8 +8,8 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from anypad.arrays import derived, ndarray
-from anypad.arrays.refusals import WAYS_OUT, refusal
+from anypad.arrays import ndarray, numpy_subclass
+from anypad.arrays.unsupported import WAYS_OUT, refusal
 from anypad.core.peers import require_recent
 from anypad.core.sizes import Arithmetic, Size
 from anypad.core.spec import PadSpec
@@ -25,16 +25,16 @@ _BACKENDS = (
     ("astropy.utils.masked", "Masked", "masked"),
     ("astropy.units", "Quantity", "units"),
     ("pint", "Quantity", "units"),
-    ("xarray", "DataArray", "labelled"),
-    ("xarray", "Variable", "labelled"),
-    ("dask.array", "Array", "chunked"),
+    ("xarray", "DataArray", "xarray_array"),
+    ("xarray", "Variable", "xarray_array"),
+    ("dask.array", "Array", "dask_array"),
     ("jax", "Array", "jax_array"),
     ("tensorflow", "Tensor", "tf_tensor"),
     ("tensorflow", "Variable", "tf_tensor"),
     ("mlx.core", "array", "mlx_array"),
     ("cupy", "ndarray", "array_api"),
 )
-_WITH_EXTRAS = {"jax_array": "jax", "chunked": "dask"}
+_WITH_EXTRAS = {"jax_array": "jax", "dask_array": "dask"}
 # With one of these, a class says that it is an array in its own right, and not a NumPy array.
 _OWN_RULES = ("__array_function__", "__array_ufunc__", "__dlpack__")
 
@@ -69,7 +69,7 @@ def backend_for(x: Any) -> Backend:
         if is_instance(x, module, name):
             return _load(backend)
     if isinstance(x, np.ndarray):
-        return derived
+        return numpy_subclass
     for (module, name), way_out in WAYS_OUT.items():
         if is_instance(x, module, name):
             raise refusal(x, way_out)
@@ -79,7 +79,7 @@ def backend_for(x: Any) -> Backend:
         return ndarray
     if any(getattr(type(x), rule, None) for rule in _OWN_RULES):
         raise refusal(x)
-    return _load("stored") if is_store(x) else ndarray
+    return _load("store") if is_store(x) else ndarray
 
 
 def is_store(x: Any) -> bool:

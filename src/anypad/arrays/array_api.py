@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from anypad.arrays.operands import check_out
 from anypad.arrays.operators import NO_PAD, WITHOUT_PAD, by_operators
+from anypad.arrays.validation import check_out
 from anypad.core.errors import PadError, missing_extra
 from anypad.core.fills import fill_shape, numpy_fill
 from anypad.core.sizes import INTEGERS, Size

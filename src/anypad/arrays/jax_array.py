@@ -10,8 +10,8 @@ import numpy as np
 from jax._src.lax.lax import pad as lax_pad  # a user may have patched anypad over `jax.lax.pad`
 
 from anypad.arrays.array_api import ArrayBuilder
-from anypad.arrays.operands import check_unread_fill
 from anypad.arrays.operators import by_operators, has_one_fill
+from anypad.arrays.validation import check_unread_fill
 from anypad.core.fills import fill_shape, numpy_fill
 from anypad.core.sizes import INTEGERS, Size, is_known
 from anypad.core.spec import PadSpec

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from anypad.arrays import Stacking, backend_for, derived, is_instance, ndarray
+from anypad.arrays import Stacking, backend_for, is_instance, ndarray, numpy_subclass
 from anypad.arrays.ndarray import shape, sizes, trues
 from anypad.core.spec import PadSpec
 
@@ -52,6 +52,6 @@ def _like(x: Any, data: Any, mask: Any) -> Any:
     if type(x) in (np.ma.MaskedArray, type(np.ma.masked)):
         # Not `fill_value`, which makes up a default that may not fit the type.
         return np.ma.MaskedArray(data, mask, fill_value=x._fill_value, hard_mask=x.hardmask)
-    y = derived.like(x, np.asarray(data))
+    y = numpy_subclass.like(x, np.asarray(data))
     y._mask = mask  # assigning to `mask` would write into the one that it inherited
     return y

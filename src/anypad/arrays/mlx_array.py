@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anypad.arrays.array_api import ArrayBuilder
-from anypad.arrays.operands import check_unread_fill, named_dtype, nests
 from anypad.arrays.operators import WITHOUT_PAD, by_operators
+from anypad.arrays.validation import check_unread_fill, named_dtype, nests
 from anypad.core.errors import PadError
 from anypad.core.fills import cast_fill, fill_shape, numpy_fill
 from anypad.core.sizes import INTEGERS, Size

@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from anypad.arrays.operands import check_unread_fill, nests
 from anypad.arrays.operators import NO_PAD, by_operators, has_one_fill
+from anypad.arrays.validation import check_unread_fill, nests
 from anypad.core.errors import PadError, brief
 from anypad.core.fills import cast_fill, fill_shape
 from anypad.core.sizes import INTEGERS, Size, is_known

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from anypad.arrays import Stacking, backend_for, derived, is_instance
+from anypad.arrays import Stacking, backend_for, is_instance, numpy_subclass
 from anypad.core.errors import PadError, brief
 from anypad.core.fills import is_unitless, unit_of
 from anypad.core.sizes import INTEGERS, Size
@@ -47,7 +47,7 @@ def magnitude(x: Any) -> Any:
 
 
 def like(x: Any, numbers: Any) -> Any:
-    return derived.like(x, numbers) if _is_astropys(x) else type(x)(numbers, x.units)
+    return numpy_subclass.like(x, numbers) if _is_astropys(x) else type(x)(numbers, x.units)
 
 
 def in_unit_of(x: Any, value: Any) -> Any:

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from anypad.compat._common import in_pairs
 from anypad.compat._request import call, literal
-from anypad.compat._running import in_pairs
 from anypad.core.errors import brief
 from anypad.core.sizes import Size, is_known
 

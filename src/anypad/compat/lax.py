@@ -7,8 +7,7 @@ import numpy as np
 
 from anypad.arrays import backend_for, is_instance
 from anypad.arrays.recording import one_call
-from anypad.compat._request import Request, call, literal
-from anypad.compat._running import (
+from anypad.compat._common import (
     as_array,
     dtype_name,
     integers,
@@ -17,6 +16,7 @@ from anypad.compat._running import (
     require_scalar,
     run,
 )
+from anypad.compat._request import Request, call, literal
 from anypad.core.arguments import is_sequence
 from anypad.core.errors import PadError, brief
 from anypad.core.sizes import INTEGERS, Arithmetic, is_known

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from anypad.arrays import backend_for, derived, is_backend, is_instance
+from anypad.arrays import backend_for, is_backend, is_instance, numpy_subclass
 from anypad.arrays.recording import is_recorded, opaque, record
-from anypad.compat import _computed
+from anypad.compat import _numpy_modes
+from anypad.compat._common import Pair, as_array, assigned, is_numpy, run, spec_of
 from anypad.compat._request import Request, Unsayable, call, literal, names_by_mode
-from anypad.compat._running import Pair, as_array, assigned, is_numpy, run, spec_of
 from anypad.core.arguments import is_sequence, parse_axes
 from anypad.core.errors import PadError, brief
 from anypad.core.fills import check_bare
@@ -29,7 +29,7 @@ KEYWORDS = {
     "wrap": None,
     "empty": None,
     "linear_ramp": "end_values",
-    **dict.fromkeys(_computed.STATISTICS, "stat_length"),
+    **dict.fromkeys(_numpy_modes.STATISTICS, "stat_length"),
 }
 _FILL_KEYWORDS = ("constant_values", "end_values")
 
@@ -50,11 +50,11 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
     if not is_backend(backend_for(x), "masked"):
         check_bare([kwargs.get(name) for name in _FILL_KEYWORDS])
     if callable(mode):
-        return _computed.by_function(x, pairs, mode, kwargs)
+        return _numpy_modes.by_function(x, pairs, mode, kwargs)
     _check_keywords(mode, kwargs)
     if mode in ("constant", "empty"):
         if mode == "empty" and is_numpy(x):
-            return _computed.with_room(x, pairs)
+            return _numpy_modes.with_room(x, pairs)
         spec, values = _filled(pairs, kwargs.get("constant_values", 0))
         fills = [assigned(v, x) if is_numpy(v) or is_numpy(x) else v for v in values]
         return _run(x, spec, fills, pad_width)
@@ -68,23 +68,23 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
     if 0 in x.shape:
         return _run(x, spec_of(pairs, "edge"), (), pad_width)
     if mode == "linear_ramp":
-        return _computed.ramps(x, pairs, _by_side(kwargs.get("end_values", 0), x.ndim))
+        return _numpy_modes.ramps(x, pairs, _by_side(kwargs.get("end_values", 0), x.ndim))
     if mode in COPYING:
-        return _computed.odd_reflection(x, pairs, repeats_edge=mode == "symmetric")
-    return _computed.statistics(x, pairs, mode, _stat_lengths(kwargs.get("stat_length"), x.ndim))
+        return _numpy_modes.odd_reflection(x, pairs, repeats_edge=mode == "symmetric")
+    return _numpy_modes.statistics(x, pairs, mode, _stat_lengths(kwargs.get("stat_length"), x.ndim))
 
 
 def _through_wrapper(x: Any, widths: Any, mode: Any, kwargs: dict[str, Any]) -> Any:
     """The result for an array that wraps another, which does the work. None for any other."""
     backend: Any = backend_for(x)
-    if backend is derived:
-        return derived.like(x, pad(np.asarray(x), widths, mode, **kwargs))
-    if is_backend(backend, "stored"):
+    if backend is numpy_subclass:
+        return numpy_subclass.like(x, pad(np.asarray(x), widths, mode, **kwargs))
+    if is_backend(backend, "store"):
         return pad(backend.read(x), widths, mode, **kwargs)
     if is_backend(backend, "units"):
         fills = {k: backend.in_unit_of(x, kwargs[k]) for k in _FILL_KEYWORDS if k in kwargs}
         return backend.like(x, pad(backend.magnitude(x), widths, mode, **kwargs | fills))
-    if is_backend(backend, "labelled"):
+    if is_backend(backend, "xarray_array"):
         data = pad(x.data, widths, mode, **kwargs)
         copies = mode in COPYING and kwargs.get("reflect_type") != "odd"
         spec = spec_of(widths_by_axis(widths, x.ndim), COPYING[mode] if copies else "constant")

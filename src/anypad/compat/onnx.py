@@ -6,8 +6,8 @@ import numpy as np
 
 from anypad.arrays import backend_for
 from anypad.arrays.recording import one_call
+from anypad.compat._common import as_array, integers, is_single, named_mode, run
 from anypad.compat._request import Request, Unsayable, call, literal, names_by_mode
-from anypad.compat._running import as_array, integers, is_single, named_mode, run
 from anypad.core.arguments import parse_axes
 from anypad.core.errors import PadError, brief
 from anypad.core.sizes import INTEGERS, Arithmetic

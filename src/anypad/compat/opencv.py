@@ -9,8 +9,7 @@ import numpy as np
 
 from anypad.arrays import backend_for
 from anypad.arrays.recording import one_call
-from anypad.compat._request import Request, Unsayable, call, literal, names_by_mode
-from anypad.compat._running import (
+from anypad.compat._common import (
     as_array,
     assigned,
     dtype_name,
@@ -21,6 +20,7 @@ from anypad.compat._running import (
     run,
     spec_of,
 )
+from anypad.compat._request import Request, Unsayable, call, literal, names_by_mode
 from anypad.core.errors import PadError, brief
 from anypad.core.sizes import INTEGERS, Arithmetic, is_known
 from anypad.core.spec import Mode, PadSpec

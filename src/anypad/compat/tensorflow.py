@@ -7,8 +7,7 @@ import numpy as np
 
 from anypad.arrays import backend_for, is_instance
 from anypad.arrays.recording import one_call
-from anypad.compat._request import Request, Unsayable, call, literal, names_by_mode
-from anypad.compat._running import (
+from anypad.compat._common import (
     as_array,
     assigned,
     dtype_name,
@@ -20,6 +19,7 @@ from anypad.compat._running import (
     run,
     spec_of,
 )
+from anypad.compat._request import Request, Unsayable, call, literal, names_by_mode
 from anypad.core.arguments import is_sequence
 from anypad.core.errors import PadError, brief
 from anypad.core.fills import check_bare

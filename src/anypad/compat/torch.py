@@ -9,8 +9,7 @@ import numpy as np
 from anypad.arrays import SHORTCUTS, backend_for, is_instance
 from anypad.arrays.recording import is_recorded, record
 from anypad.compat import _torch_limits as limits
-from anypad.compat._request import Request, Unsayable, names_by_mode
-from anypad.compat._running import (
+from anypad.compat._common import (
     as_array,
     dtype_name,
     in_pairs,
@@ -20,6 +19,7 @@ from anypad.compat._running import (
     run,
     spec_of,
 )
+from anypad.compat._request import Request, Unsayable, names_by_mode
 from anypad.core.errors import PadError, brief
 from anypad.core.sizes import INTEGERS, is_known
 from anypad.core.spec import Mode, PadSpec

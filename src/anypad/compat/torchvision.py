@@ -9,8 +9,8 @@ import numpy as np
 from anypad.arrays import backend_for, is_instance
 from anypad.arrays.recording import one_call
 from anypad.compat import _torch_limits
+from anypad.compat._common import Pair, as_array, integers, named_mode, run, spec_of
 from anypad.compat._request import Request, Unsayable, call, literal, names_by_mode
-from anypad.compat._running import Pair, as_array, integers, named_mode, run, spec_of
 from anypad.compat.torch import PAD_FIRST, cast, laid_out
 from anypad.core.arguments import is_sequence
 from anypad.core.errors import PadError, brief

@@ -13,7 +13,7 @@ from anypad.core.arguments import is_sequence, parse_integer
 from anypad.core.errors import PadError, brief, in_context
 from anypad.core.fills import cast_fill
 from anypad.core.spec import LARGEST_SIZE
-from anypad.explain import spellings, typed
+from anypad.explain import other_conventions, parsing
 from anypad.explain.picture import Line, Span, draw
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class _Convention(NamedTuple):
 
 
 CONVENTIONS = {
-    "anypad": _Convention(spellings.read_anypad, spellings.spell_anypad, 2),
+    "anypad": _Convention(other_conventions.read_anypad, other_conventions.spell_anypad, 2),
     "numpy": _Convention(numpy.read, numpy.spell, 2),
     "torch": _Convention(torch.read, torch.spell),
     "torchvision": _Convention(torchvision.read, torchvision.spell),
@@ -40,9 +40,9 @@ CONVENTIONS = {
     "tensorflow": _Convention(tensorflow.read, tensorflow.spell, 2),
     "lax": _Convention(lax.read, lax.spell, 3),
     "opencv": _Convention(opencv.read, opencv.spell),
-    "scipy": _Convention(spellings.read_scipy, spellings.spell_scipy, 2),
-    "coreml": _Convention(spellings.read_coreml, spellings.spell_coreml),
-    "tvm": _Convention(spellings.read_tvm, spellings.spell_tvm),
+    "scipy": _Convention(other_conventions.read_scipy, other_conventions.spell_scipy, 2),
+    "coreml": _Convention(other_conventions.read_coreml, other_conventions.spell_coreml),
+    "tvm": _Convention(other_conventions.read_tvm, other_conventions.spell_tvm),
 }
 # Where one width, or one pair, stands for every axis.
 _REPEATING = ("anypad", "numpy", "scipy")
@@ -101,7 +101,7 @@ def explain(
     name = _convention_name(source)
     convention, lengths = CONVENTIONS[name], _shape(shape)
     if isinstance(widths, str):
-        widths = typed.widths(widths, convention.row, len(lengths), repeats=name in _REPEATING)
+        widths = parsing.widths(widths, convention.row, len(lengths), repeats=name in _REPEATING)
     if isinstance(mode, str):
         mode = mode.strip().lower()
     try:
@@ -147,7 +147,7 @@ def _convention_name(source: Any) -> str:
 
 
 def _shape(shape: Any) -> tuple[int, ...]:
-    given = typed.shape(shape) if isinstance(shape, str) else shape
+    given = parsing.shape(shape) if isinstance(shape, str) else shape
     lengths = tuple(
         parse_integer(n, "a length") for n in (given if is_sequence(given) else [given])
     )
@@ -162,7 +162,7 @@ def _shape(shape: Any) -> tuple[int, ...]:
 def _fill(value: Any) -> Any:
     """`value` as Python's own numbers, which alone may go into a printed call."""
     if isinstance(value, str):
-        value = typed.fill(value)
+        value = parsing.fill(value)
     return _numbers(0 if value is None else value)
 
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from anypad.arrays.operands import check_out
 from anypad.arrays.tensors import cpu, hooks, lowered, native, quantized, shortcut
 from anypad.arrays.tensors.dimensions import Dimensions, shape
 from anypad.arrays.tensors.fills import tensor_fill
 from anypad.arrays.tensors.memory import in_reach
+from anypad.arrays.validation import check_out
 from anypad.core.errors import PadError
 from anypad.core.sizes import Size
 from anypad.core.spec import PadSpec

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from anypad.arrays.operands import check_unread_fill, nests
 from anypad.arrays.tensors.memory import in_reach, numpy_dtype, resolved, typed_view, untraced
+from anypad.arrays.validation import check_unread_fill, nests
 from anypad.core.fills import cast_fill, fill_shape, numpy_fill
 from anypad.core.sizes import Size
 from anypad.core.spec import PadSpec

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from anypad.arrays.tensors import hooks
-from anypad.arrays.tensors.lent import view
+from anypad.arrays.tensors.interop import view
 from anypad.core.errors import missing_extra
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from anypad.arrays import ndarray
 from anypad.arrays.ndarray import shape, sizes, trues
-from anypad.arrays.refusals import refusal
+from anypad.arrays.unsupported import refusal
 from anypad.core.spec import PadSpec
 
 __all__ = ["like", "pad", "shape", "sizes", "stack", "trues"]

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from anypad.compat._common import in_pairs, integers, named_mode, require_scalar, spec_of
 from anypad.compat._request import Request, Unsayable, call, literal, names_by_mode
-from anypad.compat._running import in_pairs, integers, named_mode, require_scalar, spec_of
 from anypad.compat.numpy import widths_by_axis
 from anypad.core.arguments import parse_pad
 from anypad.core.errors import PadError

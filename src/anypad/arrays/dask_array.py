@@ -12,7 +12,7 @@ from dask.utils import parse_bytes
 
 from anypad.arrays import backend_for
 from anypad.arrays.narrowing import narrow
-from anypad.arrays.operands import check_unread_fill
+from anypad.arrays.validation import check_unread_fill
 from anypad.core.errors import PadError
 from anypad.core.fills import fill_shape, numpy_fill
 from anypad.core.sizes import INTEGERS, Size

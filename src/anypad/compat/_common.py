@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from anypad.arrays import backend_for, derived, is_instance, ndarray
-from anypad.arrays.operands import named_dtype, type_name
+from anypad.arrays import backend_for, is_instance, ndarray, numpy_subclass
+from anypad.arrays.validation import named_dtype, type_name
 from anypad.core.arguments import is_sequence, other_call, parse_integer
 from anypad.core.errors import PadError, brief, in_context
 from anypad.core.fills import check_bare
@@ -25,7 +25,7 @@ def is_numpy(x: Any) -> bool:
 def as_array(x: Any) -> Any:
     """As every peer does, this makes a plain array of a subclass that has no rules of its own."""
     backend = backend_for(x)
-    if backend is ndarray or (backend is derived and not has_own_rules(x)):
+    if backend is ndarray or (backend is numpy_subclass and not has_own_rules(x)):
         return ndarray.as_array(x)
     return x.value() if is_instance(x, "tensorflow", "Variable") else x
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anypad.arrays import backend_for, is_backend, is_instance
-from anypad.compat._running import Pair, dtype_name, integer_range, spec_of
+from anypad.compat._common import Pair, dtype_name, integer_range, spec_of
 from anypad.core.errors import PadError, missing_extra
 
 STATISTICS = ("maximum", "minimum", "mean", "median")
@@ -136,7 +136,7 @@ def _extend(x: Any, pairs: list[Pair], borders: Borders) -> Any:
         return y
     xp = _helpers().array_namespace(x)
     if is_instance(x, "dask.array", "Array"):
-        from anypad.arrays.chunked import without_empty_chunks
+        from anypad.arrays.dask_array import without_empty_chunks
 
         x = without_empty_chunks(x)
     if _is_integer(x) and xp.finfo(_widest(xp, x)).bits < 64:

@@ -7,7 +7,7 @@ import numpy as np
 
 from anypad.arrays import backend_for, unwrapped
 from anypad.arrays.narrowing import narrow, pinned
-from anypad.arrays.refusals import refusal
+from anypad.arrays.unsupported import refusal
 from anypad.core.sizes import INTEGERS, Size
 from anypad.core.spec import PadSpec
 

@@ -9,7 +9,7 @@ import xarray as xr
 
 from anypad.arrays import backend_for, ndarray
 from anypad.arrays.narrowing import narrow, pinned
-from anypad.arrays.refusals import refusal
+from anypad.arrays.unsupported import refusal
 from anypad.core.errors import PadError
 from anypad.core.sizes import INTEGERS, Size
 from anypad.core.spec import PadSpec
