@@ -1,4 +1,4 @@
-"""`anypad.pad`."""
+"""`anypad.pad`: pad or crop an array of any library."""
 
 from sys import modules
 from typing import Any
@@ -42,17 +42,18 @@ def pad(
         PadError: The arguments do not describe a pad of this array.
         TypeError: An argument is of the wrong type.
     """
-    if (
-        type(x) is ndarray
-        and (y := try_pad(x, widths, mode, value, axes, interior, out)) is not None
-    ):
-        return y
+    if type(x) is ndarray:
+        y = try_pad(x, widths, mode, value, axes, interior, out)
+        if y is not None:
+            return y
     # Dynamo must not see the table of shortcuts, which grows: it would compile again.
     torch = modules.get("torch")
     if torch is None or not torch.compiler.is_dynamo_compiling():
-        shortcut = out is None and SHORTCUTS.get(type(x))
-        if shortcut and (y := shortcut(x, widths, mode, value, axes, interior, False)) is not None:
-            return y
+        shortcut = SHORTCUTS.get(type(x))
+        if shortcut is not None and out is None:
+            y = shortcut(x, widths, mode, value, axes, interior, False)
+            if y is not None:
+                return y
     if is_recorded(x):
         return record(
             __name__, "pad", x, widths, mode, value=value, axes=axes, interior=interior, out=out

@@ -1,4 +1,4 @@
-"""Ragged arrays in one batch."""
+"""`anypad.stack`: pad ragged arrays into one batch."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, is_dataclass
@@ -12,7 +12,8 @@ from anypad.api import pad
 from anypad.arrays import Stacking, backend_for, is_instance, ndarray
 from anypad.arrays.recording import one_call, opaque
 from anypad.core.errors import PadError, brief
-from anypad.core.sizes import INTEGERS, Arithmetic, Size
+from anypad.core.fills import reshaped_fill, shape_of_fill
+from anypad.core.sizes import INTEGERS, Arithmetic, Size, is_known
 from anypad.fitting import Lengths, Side, by_axis, check_side, missing, on_sides
 from anypad.kernel import try_stack
 
@@ -76,6 +77,7 @@ def batch_of(items: list[Any], size: Lengths, multiple: Lengths, side: Side, val
     backend = backend_for(items[0])
     shapes = [item.shape if backend is ndarray else backend.shape(item) for item in items]
     shape, ragged = _common_shape(shapes, size, multiple, backend.sizes)
+    value = _on_its_axis(value, items[0].dtype, shape, ragged)
     if backend is ndarray:
         out = np.empty((len(items), *shape), items[0].dtype)
         _write_rows(tuple(items), ragged, side, value, out)
@@ -112,7 +114,9 @@ def _common_shape(
 ) -> tuple[list[Size], list[int]]:
     """The shape to pad to, and the axes that need it. A colour may vary along the others."""
     columns = list(zip(*shapes, strict=True))
-    shape = [max(c) if sizes is INTEGERS else reduce(sizes.maximum, c) for c in columns]
+    shape = [
+        max(column) if sizes is INTEGERS else reduce(sizes.maximum, column) for column in columns
+    ]
     if size is not None or multiple is not None:
         shape = _grown(shape, size, multiple, sizes)
     if sizes is INTEGERS:
@@ -123,6 +127,25 @@ def _common_shape(
         if not all(sizes.proves(shape[axis], length) for length in column)
     ]
     return shape, ragged
+
+
+def _on_its_axis(value: Any, dtype: Any, shape: list[Size], ragged: list[int]) -> Any:
+    """A flat colour, on the unpadded axis of its length, whichever others this batch pads."""
+    given = shape_of_fill(value, dtype)
+    if not ragged or len(given) != 1 or given[0] == 1:
+        return value
+    fitting = [
+        axis
+        for axis, length in enumerate(shape)
+        if axis not in ragged and is_known(length, *given) and length == given[0]
+    ]
+    forms = [(given[0], *[1] * (len(shape) - 1 - axis)) for axis in fitting]
+    if len(forms) > 1:
+        raise PadError(
+            f"the value fits axes {fitting} of shape {tuple(shape)}; say which by giving it an "
+            f"entry for every axis, as in the shape {(1,) * fitting[0] + forms[0]}"
+        )
+    return reshaped_fill(value, forms[0]) if forms else value
 
 
 def _grown(
@@ -142,8 +165,10 @@ def _mask(batch: Any, shapes: Any, size: Lengths, multiple: Lengths, side: Side)
 def from_lists(items: list[Any]) -> list[Any]:
     """Lists, such as of token ids, as NumPy arrays of one type. An empty list fits any rank."""
     arrays = [_from_list(item, index) for index, item in enumerate(items)]
-    dtype = np.result_type(*{array.dtype for array in arrays if array.size} or [float])
-    if dtype.kind == "f" and not any(array.size and array.dtype.kind == "f" for array in arrays):
+    dtypes = {array.dtype for array in arrays if array.size}
+    dtype = np.result_type(*dtypes) if dtypes else np.dtype(float)
+    # NumPy's common type of uint64 and int64 is a float, which would round both.
+    if dtype.kind == "f" and not any(each.kind == "f" for each in dtypes):
         dtype = next((array.dtype for array in arrays if array.dtype.kind == "u"), dtype)
     typed = [
         array if array.dtype == dtype or hasattr(item, "dtype") else _retyped(item, dtype)

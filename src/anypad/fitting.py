@@ -1,4 +1,4 @@
-"""Pads whose widths follow from the data's size. None branches on a size, so each exports."""
+"""Pad or crop to a size, a multiple or "same". Nothing branches on a size, so each exports."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias, assert_never, get_args
@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias, assert_never, get_args
 from anypad.api import pad
 from anypad.arrays import axis_names, backend_for
 from anypad.arrays.recording import one_call
+from anypad.arrays.validation import required
 from anypad.core.arguments import Axes, Modes, is_sequence, parse_axes, parse_integer
 from anypad.core.errors import PadError, brief
 from anypad.core.sizes import Arithmetic, Size, is_known
@@ -50,7 +51,8 @@ def crop_to(x: Any, size: Lengths, *, axes: Axes | None = None, side: Side = "en
             return 0
         if is_known(length, size) and size > length:
             raise PadError(f"its length {length} is under the size {size}; use pad_to to grow it")
-        return length - sizes.minimum(length, size)
+        cut = length - sizes.minimum(length, size)
+        return required(cut, length - size, "an axis is shorter than the size of crop_to", sizes)
 
     cuts = _widths(x, axes, side, excess, size=size)
     return pad(x, {axis: (-before, -after) for axis, (before, after) in cuts.items()})
@@ -93,10 +95,12 @@ def missing(length: Size, sizes: Arithmetic, size: Size | None, multiple: Size |
                 f"its length {length} is over the size {size}; give a larger size, or crop_to first"
             )
         extra = sizes.maximum(size - length, 0)
+        extra = required(extra, size - length, "an axis is longer than the size to pad to", sizes)
     return extra if multiple is None else extra + _up_to_multiple(length + extra, multiple)
 
 
 def on_sides(extra: Size, side: Side) -> tuple[Size, Size]:
+    """The widths before and after that add up to `extra`."""
     match side:
         case "start":
             return extra, 0
@@ -138,8 +142,11 @@ def by_axis(
                 f"{name} has {count} entries for {len(listed)} axes; give one, or one an axis"
             )
     found = {}
-    for i, axis in enumerate(listed):
-        entries = {k: _entry(k, v[i] if k in counts else v, sizes) for k, v in given.items()}
+    for place, axis in enumerate(listed):
+        entries = {
+            name: _entry(name, argument[place] if name in counts else argument, sizes)
+            for name, argument in given.items()
+        }
         try:
             found[axis] = rule(shape[axis], sizes, **entries)
         except PadError as error:
@@ -162,7 +169,8 @@ def _widths(
 def _entry(name: str, entry: Any, sizes: Arithmetic) -> Size | None:
     if entry is None:
         return None
-    number, least = parse_integer(entry, name, sizes), 0 if name == "size" else 1
+    number = parse_integer(entry, name, sizes)
+    least = 0 if name == "size" else 1
     if is_known(number) and number < least:
         raise PadError(f"{name} must be {least} or more, not {number}")
     return number

@@ -1,4 +1,4 @@
-"""`anypad.region`: a box that may hang over an array's edge."""
+"""`anypad.region`: read a box that may hang over an array's edge."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,7 +9,7 @@ from anypad.arrays import axis_names, backend_for, is_instance, unwrapped
 from anypad.arrays.narrowing import narrow, pinned
 from anypad.arrays.recording import one_call
 from anypad.core.arguments import Modes, is_sequence, parse_axes, parse_integer, parse_pad
-from anypad.core.errors import PadError, brief
+from anypad.core.errors import PadError, brief, with_prefix
 from anypad.core.sizes import Arithmetic, Size, is_known
 from anypad.core.spec import AxisPad, PadSpec
 
@@ -32,10 +32,12 @@ def region(x: Any, bounds: Mapping[Any, Any], mode: Modes = "constant", *, value
             raise TypeError("bounds must be a dict, {axis: (start, stop)}")
         axes = parse_axes(list(bounds), len(shape), names)
         ends = [_ends(entry, sizes) for entry in bounds.values()]
-        widths = [(-start, stop - shape[a]) for a, (start, stop) in zip(axes, ends, strict=True)]
+        widths = [
+            (-start, stop - shape[axis]) for axis, (start, stop) in zip(axes, ends, strict=True)
+        ]
         spec, fills = parse_pad(len(shape), widths, mode, value, axes, 0, sizes, names)
         fills = unwrapped(fills)
-        spec = PadSpec(tuple(_over_all(pad, shape[pad.axis]) for pad in spec.axes))
+        spec = PadSpec(tuple(_seeing_all_data(pad, shape[pad.axis]) for pad in spec.axes))
         if is_instance(x, "torch", "Tensor") and not x.is_quantized:
             # torch's operators would pad the whole tensor, and crop afterwards.
             spec.output_shape(shape, sizes)
@@ -44,8 +46,7 @@ def region(x: Any, bounds: Mapping[Any, Any], mode: Modes = "constant", *, value
             x, spec = narrowed.read(x, modules["torch"].cat), narrowed.spec
         return backend.pad(x, spec, fills)
     except (PadError, TypeError) as error:
-        kind = PadError if isinstance(error, PadError) else TypeError
-        raise kind(f"cannot read {brief(bounds)} of shape {shape}: {error}") from None
+        raise with_prefix(error, f"cannot read {brief(bounds)} of shape {shape}") from None
 
 
 def _ends(entry: Any, sizes: Arithmetic) -> tuple[Size, Size]:
@@ -57,8 +58,8 @@ def _ends(entry: Any, sizes: Arithmetic) -> tuple[Size, Size]:
     return start, stop
 
 
-def _over_all(pad: AxisPad, length: Size) -> AxisPad:
-    """The pad that sees all the data, moved to the nearest place with the same contents."""
+def _seeing_all_data(pad: AxisPad, length: Size) -> AxisPad:
+    """The pad that crops last. A box far from the data moves to a near one with its contents."""
     if not is_known(length, pad.before, pad.after):
         return replace(pad, crop_first=False)
     count = pad.output_length(length)

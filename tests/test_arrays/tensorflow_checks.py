@@ -166,3 +166,10 @@ def test_a_bound_past_int32_and_a_fill_that_is_no_text_are_errors():
         read([1.0, 2, 3], 2**32)
     with pytest.raises(TypeError, match="give text"):
         anypad.pad(tf.constant(["a"]), 1, value=None)
+
+
+def test_a_graph_refuses_an_axis_that_is_longer_than_the_size():
+    graph = tf.function(lambda x: anypad.pad_to(x, 3), input_signature=[tf.TensorSpec([None])])
+    assert graph(tf.ones(2)).numpy().tolist() == [1, 1, 0]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="longer than the size"):
+        graph(tf.ones(4))

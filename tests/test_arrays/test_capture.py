@@ -206,3 +206,30 @@ def test_types_with_few_operators_are_traced(dtype, value):
 
     traced, x = torch.jit.trace(call, signal(7).to(dtype), check_trace=False), signal(3).to(dtype)
     assert traced(x).tolist() == call(x).tolist()
+
+
+# Each call, a length at which it has a result, and one at which it raises.
+LIMITED = {
+    "pad_to": (lambda x: pad_to(x, 12), 12, 13),
+    "crop_to": (lambda x: crop_to(x, 5), 5, 4),
+    "stack": (lambda x: stack([x, x], size=12).batch, 3, 14),
+    "nothing left to copy": (lambda x: pad(x, {-1: (-4, 3)}, "edge"), 5, 4),
+    "a negative length": (lambda x: pad(x, {-1: (-2, -3)}), 7, 4),
+}
+
+
+@pytest.mark.parametrize(("call", "good", "bad"), LIMITED.values(), ids=LIMITED)
+def test_a_graph_refuses_the_sizes_that_the_plain_call_refuses(call, good, bad):
+    model, example = Model(call), (signal(8),)
+    options = {"dynamo": False, "input_names": ["x"], "dynamic_axes": {"x": {2: "n"}}}
+    torch.onnx.export(model, example, file := io.BytesIO(), **options)
+    torch.compiler.reset()
+    for graph in (
+        export(model, example, dynamic_shapes=({2: Dim.AUTO},)).module(),
+        torch.jit.trace(model, example, check_trace=False),
+        in_onnx_runtime(onnx.load_from_string(file.getvalue())),
+        torch.compile(model, backend="aot_eager", dynamic=True),
+    ):
+        torch.testing.assert_close(list(graph(signal(good))), [call(signal(good))])
+        with pytest.raises(Exception, match=r"an axis is|too far|out of|[Gg]uard|ssertion"):
+            graph(signal(bad))

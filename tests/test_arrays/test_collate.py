@@ -216,3 +216,36 @@ def test_fields_as_datasets_give_them():
     assert batch["boxes"].tolist() == [[[0, 0]], [[1, 2]]]
     with pytest.raises(TypeError, match="in some samples"):
         collate([{"ids": None}, {"ids": [1, 2]}])
+
+
+@pytest.mark.parametrize("make", [np.ones, torch.ones])
+@pytest.mark.parametrize("side", ["start", "end", "both"])
+def test_a_mask_is_never_true_on_fill(make, side):
+    samples = [make((3, 2, 4)), make((3, 5, 1))]
+    for options in ({}, {"axis": 1}, {"axis": (1, 2), "size": (5, 4, 4)}):
+        with pytest.raises(PadError, match=r"name every axis that varies|3 entries for 2 axes"):
+            collate(samples, side=side, mask=True, **options)
+    assert collate(samples, axis=1, lengths=True)[1].tolist() == [2, 5]
+    batch, lengths, mask = collate(
+        samples, side=side, axis=(-1, 1), multiple=(3, 2), lengths=True, mask=True
+    )
+    assert (batch.shape, lengths.tolist()) == ((2, 3, 6, 6), [[4, 2], [1, 5]])
+    assert mask.tolist() == (batch[:, 0] == 1).tolist()
+
+
+def test_a_mask_refuses_an_axis_that_only_size_pads_and_allows_an_empty_sample():
+    with pytest.raises(PadError, match=r"axis=\(0, 1\)"):
+        collate([np.ones((2, 3))], size=(2, 4), mask=True)
+    assert collate([[], [[1, 2]]], mask=True)[1].tolist() == [[False], [True]]
+
+
+@pytest.mark.parametrize("make", [np.zeros, torch.zeros])
+def test_a_colour_finds_its_channels_whichever_axes_the_batch_pads(make):
+    for other in [(3, 5, 4), (3, 4, 5), (3, 5, 5)]:
+        assert collate([make((3, 4, 4)), make(other)], value=(7, 8, 9))[0, :, -1, -1].tolist() == [
+            7,
+            8,
+            9,
+        ]
+    with pytest.raises(PadError, match=r"fits axes \[0, 2\].*\(3, 1, 1\)"):
+        collate([make((3, 4, 3)), make((3, 5, 3))], value=(7, 8, 9))

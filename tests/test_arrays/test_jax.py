@@ -61,3 +61,19 @@ def test_symbolic_shapes():
     for length in (1, 2, 4, 7):
         x = np.arange(length, dtype=np.int32)
         assert [y.tolist() for y in exported.call(x)] == [y.tolist() for y in call(x)]
+
+
+def test_an_exported_function_refuses_the_sizes_that_the_plain_call_refuses():
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), np.int32)
+    exported = jax.export.export(jax.jit(lambda x: anypad.pad_to(x, 3)))(shape)
+    assert exported.call(np.ones(2, np.int32)).tolist() == [1, 1, 0]
+    with pytest.raises(ValueError) as caught:
+        exported.call(np.ones(4, np.int32))
+    assert "longer than the size" in f"{caught.value} {caught.value.__cause__}"
+
+
+@pytest.mark.parametrize("mode", ["mean", "median", "linear_ramp"])
+def test_computed_borders_of_traced_integers_are_exact(mode):
+    x = np.random.default_rng(0).integers(2**24, 2**30, (2, 6), np.int32)
+    padded = jax.jit(jax.vmap(lambda row: anypad.compat.numpy.pad(row, 7, mode)))(x)
+    assert padded.tolist() == [np.pad(row, 7, mode).tolist() for row in x]

@@ -292,3 +292,38 @@ def test_a_fill_deep_in_lists_gets_its_gradient():
         return anypad.pad(mx.ones((2, 1, 1)), 1, axes=(1, 2), value=[[[v]], [[v]]]).sum()
 
     assert mx.grad(total)(mx.array(1.0)).item() == 16
+
+
+def test_an_angle_stays_in_its_range():
+    from astropy import units
+    from astropy.coordinates import Latitude, Longitude
+
+    north, east = Latitude([80, 10] * units.deg), Longitude([10] * units.deg, wrap_angle="180d")
+    assert anypad.pad(east, (0, 1), value=370 * units.deg).degree.tolist() == [10, 10]
+    assert anypad.pad(north, (0, 1), value=-90 * units.deg).degree.tolist() == [80, 10, -90]
+    out = Latitude([1, 1, 1, 1] * units.deg)
+    for call in (
+        lambda: anypad.pad(north, 1, value=100 * units.deg),
+        lambda: anypad.pad([100, 0] * units.deg, 1, out=out),
+        lambda: anypad.stack([north, [350] * units.deg]),
+        lambda: anypad.compat.numpy.pad(north, 1, "reflect", reflect_type="odd"),
+    ):
+        with pytest.raises(anypad.PadError, match="no Latitude"):
+            call()
+    assert out.degree.tolist() == [1, 1, 1, 1]
+    assert anypad.pad(north, 1, out=out).degree.tolist() == [0, 80, 10, 0]
+
+
+def test_out_does_not_relabel_numbers_with_another_unit():
+    from astropy.table import Column
+
+    column = Column([1.0, 2.0], unit="km")
+    assert anypad.pad(column, 1, out=Column(np.ones(4), unit="km")).tolist() == [0, 1, 2, 0]
+    for x in (column, np.ones(2)):
+        with pytest.raises(anypad.PadError, match="out is in m"):
+            anypad.pad(x, 1, out=Column(np.ones(4), unit="m"))
+
+
+def test_a_wrapped_tile_of_xarray_keeps_its_byte_order():
+    tile = anypad.region(xr.DataArray(np.arange(5, dtype=">i2")), {0: (-1, 2)}, "wrap")
+    assert (tile.dtype, tile.data.tolist()) == (">i2", [4, 0, 1])

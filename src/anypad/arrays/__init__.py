@@ -1,4 +1,4 @@
-"""Dispatch by array type. A framework is touched only if the caller has imported it."""
+"""Find the backend for an array's type. A library is touched only if the caller imported it."""
 
 import sys
 from collections.abc import Callable, Hashable, Sequence
@@ -19,6 +19,7 @@ SHORTCUTS: dict[type, Callable[..., Any]] = {}
 adds its own when it is loaded."""
 
 # A library's module and class, and its backend in this package. The first match counts.
+# To add an array type, write a module that is a `Backend`, and give it a row here.
 _BACKENDS = (
     ("torch", "Tensor", "tensors"),
     ("numpy.ma", "MaskedArray", "masked"),
@@ -100,7 +101,7 @@ def unwrapped(value: Any) -> Any:
 
 
 def is_backend(backend: Backend, name: str) -> bool:
-    """Without loading that backend, which may load its library."""
+    """Whether it is the backend of this name. Asking does not load that one, or its library."""
     return backend is sys.modules.get(f"{__name__}.{name}")
 
 
@@ -111,6 +112,7 @@ def is_instance(x: Any, module: str, name: str) -> bool:
 
 @cache
 def _load(name: str) -> Backend:
-    if library := _WITH_EXTRAS.get(name):
+    library = _WITH_EXTRAS.get(name)
+    if library:
         require_recent(library, only=library)
     return cast(Backend, import_module(f"{__name__}.{name}"))

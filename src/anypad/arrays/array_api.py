@@ -1,4 +1,4 @@
-"""Arrays of any library that follows the array API standard, such as CuPy."""
+"""Pad the arrays of any library that follows the array API standard, such as CuPy."""
 
 import operator
 from collections.abc import Sequence

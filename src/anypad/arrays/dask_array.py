@@ -1,4 +1,4 @@
-"""Dask arrays: lazy, with the data's chunks left as they are and the borders in new ones."""
+"""Pad Dask arrays lazily. The data's chunks stay as they are, and borders get new ones."""
 
 import math
 from collections.abc import Sequence
@@ -45,7 +45,7 @@ def pad(x: Any, spec: PadSpec, fills: Sequence[Any], out: Any = None) -> Any:
 
 
 def without_empty_chunks(x: Any) -> Any:
-    """A filter leaves such chunks, and Dask loses elements when it flips an axis that has one."""
+    """Dask loses elements when it flips an axis that has an empty chunk, as a filter leaves."""
     return x.rechunk([tuple(filter(None, chunks)) or (0,) for chunks in x.chunks])
 
 
@@ -86,12 +86,13 @@ def _pad_axis(x: Any, pad: AxisPad, fills: Sequence[Any]) -> Any:
 def _border(window: Any, pad: AxisPad, fills: Sequence[Any], first: int, last: int) -> Any:
     """Positions `first` to `last`, all on one side of the window."""
     axis, size, width = pad.axis, window.shape[pad.axis], last - first
+    side = 0 if first < 0 else 1
     step = _chunk_length(window, axis, width)
     match pad.mode:
         case "constant":
-            return _stretch(fills[pad.fills[first >= 0]], window, axis, width, step)
+            return _stretch(fills[pad.fills[side]], window, axis, width, step)
         case "edge":
-            edge = 0 if first < 0 else size - 1
+            edge = size - 1 if side else 0
             period = _cut(window, axis, edge, edge + 1)
         case "wrap":
             period = window
@@ -122,11 +123,9 @@ def _chunk_length(x: Any, axis: int, width: int) -> int:
 def _stretch(source: Any, like: Any, axis: int, width: int, step: int) -> Any:
     """`source` broadcast to `width` along the axis, and chunked as `like` is across it."""
     source = source[(None,) * (like.ndim - source.ndim)]
-    source = source.rechunk(
-        [c if n > 1 else 1 for c, n in zip(like.chunks, source.shape, strict=True)]
-    )
+    source = _chunked_as(like, source)
     lengths = [width if i == axis else n for i, n in enumerate(like.shape)]
-    chunks = [step if i == axis else c for i, c in enumerate(like.chunks)]
+    chunks = [step if i == axis else own for i, own in enumerate(like.chunks)]
 
     def stretched(part: Any) -> Any:
         # A broadcast block is read-only, and user code often writes to its blocks.
@@ -141,7 +140,7 @@ def _stretch(source: Any, like: Any, axis: int, width: int, step: int) -> Any:
 
 
 def _spread(x: Any, pad: AxisPad, fill: Any) -> Any:
-    """Each element followed by its fills, but for the last."""
+    """Put the interior fills between the elements."""
     axis, stride = pad.axis, pad.interior + 1
     x = x.rechunk({axis: max(_chunk_length(x, axis, pad.spread(x.shape[axis])) // stride, 1)})
     spread = _in_blocks(x, replace(pad, before=0, after=pad.interior, fills=(0, 0)), fill)
@@ -152,11 +151,14 @@ def _in_blocks(x: Any, pad: AxisPad, *fills: Any) -> Any:
     """The same pad of every chunk."""
     chunks = list(x.chunks)
     chunks[pad.axis] = tuple(pad.output_length(n) for n in chunks[pad.axis])
-    aligned = [
-        fill.rechunk([c if n > 1 else 1 for c, n in zip(x.chunks, fill.shape, strict=False)])
-        for fill in fills
-    ]
+    aligned = [_chunked_as(x, fill) for fill in fills]
     return da.map_blocks(_pad_block, x, *aligned, pad=pad, chunks=tuple(chunks), meta=x._meta)
+
+
+def _chunked_as(x: Any, fill: Any) -> Any:
+    """A fill with the chunks of `x`, on the axes that it does not broadcast over."""
+    pairs = zip(x.chunks, fill.shape, strict=False)
+    return fill.rechunk([chunks if length > 1 else 1 for chunks, length in pairs])
 
 
 def _pad_block(block: Any, *fills: Any, pad: AxisPad) -> Any:

@@ -1,4 +1,4 @@
-"""JAX arrays and tracers, with symbolic shapes too."""
+"""Pad JAX arrays and tracers, with symbolic shapes too."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -11,12 +11,15 @@ from jax._src.lax.lax import pad as lax_pad  # a user may have patched anypad ov
 
 from anypad.arrays.array_api import ArrayBuilder
 from anypad.arrays.operators import by_operators, has_one_fill
-from anypad.arrays.validation import check_unread_fill
+from anypad.arrays.validation import check_unread_fill, lengths_that_suffice
 from anypad.core.fills import fill_shape, numpy_fill
+from anypad.core.peers import private
 from anypad.core.sizes import INTEGERS, Size, is_known
 from anypad.core.spec import PadSpec
 from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Target, Verdict
+
+_shape_assertion = private("jax._src.export.shape_poly:shape_assertion")
 
 
 class _Dimensions:
@@ -37,6 +40,10 @@ class _Dimensions:
         except jax.errors.InconclusiveDimensionOperation:
             return False
 
+    def asserted(self, size: Size, margin: Size, problem: str) -> Size:
+        _shape_assertion(jnp.asarray(margin) >= 0, error_message=f"anypad: {problem}")
+        return size
+
 
 sizes = _Dimensions()
 
@@ -49,8 +56,10 @@ def pad(x: Any, spec: PadSpec, fills: Sequence[Any], out: Any = None) -> Any:
     if out is not None:
         raise TypeError("a JAX array cannot be written to; leave out out=")
     spec.output_shape(x.shape, sizes)
+    lengths_that_suffice(spec, x.shape, sizes)
     cast = [_fill(fill, x, spec) for fill in fills]
-    return _lowered(x, cast, spec, all(isinstance(f, np.ndarray) and not f.ndim for f in cast))
+    constants = all(isinstance(fill, np.ndarray) and not fill.ndim for fill in cast)
+    return _lowered(x, cast, spec, constants)
 
 
 def stack(arrays: Sequence[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Masked arrays of NumPy and astropy. The mask is padded as the data is."""
+"""Pad the masked arrays of NumPy and astropy. The mask is padded as the data is."""
 
 import sys
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""MLX arrays, through MLX's own operators."""
+"""Pad MLX arrays with MLX's own operators."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from anypad.arrays.array_api import ArrayBuilder
 from anypad.arrays.operators import WITHOUT_PAD, by_operators
-from anypad.arrays.validation import check_unread_fill, named_dtype, nests
+from anypad.arrays.validation import check_unread_fill, named_dtype, nests, stacked_fill
 from anypad.core.errors import PadError
 from anypad.core.fills import cast_fill, fill_shape, numpy_fill
 from anypad.core.sizes import INTEGERS, Size
@@ -45,16 +45,10 @@ def _is_array(value: Any) -> bool:
     return isinstance(value, mx.array)
 
 
-def _stacked(value: Any, x: Any, spec: PadSpec) -> Any:
-    if isinstance(value, list | tuple):
-        return mx.stack([_stacked(entry, x, spec) for entry in value])
-    return _fill(value, x, spec)
-
-
 def _fill(value: Any, x: Any, spec: PadSpec) -> Any:
     dtype = named_dtype(x.dtype)
     if nests(value, _is_array):
-        value = _stacked(value, x, spec)
+        value = stacked_fill(value, lambda entry: _fill(entry, x, spec), mx.stack)
     if not isinstance(value, mx.array):
         fill = numpy_fill(value, dtype, spec, x.shape)
         # As bits, since MLX would narrow float64 on the way in.

@@ -1,12 +1,10 @@
-"""The few elements that a pad reads, so that a tile of a vast array costs what the tile holds."""
+"""Find the few elements that a cropping pad reads, so that a tile of a vast array is cheap."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, assert_never
 
-import numpy as np
-
-from anypad.core.fills import fill_shape
+from anypad.core.fills import fill_shape, reshaped_fill, shape_of_fill
 from anypad.core.sizes import Size, is_known
 from anypad.core.spec import AxisPad, PadSpec
 
@@ -16,7 +14,7 @@ Run = tuple[int, int]
 
 @dataclass(frozen=True)
 class Narrowed:
-    """A pad as some runs of each axis, laid end to end, and a pad of those."""
+    """A pad in two steps: read some runs of each axis and join them, and then pad those."""
 
     runs: dict[int, list[Run]]
     """The start and stop of each run, for the axes that are not read whole."""
@@ -47,30 +45,11 @@ def narrow(spec: PadSpec, shape: Sequence[Size]) -> Narrowed:
 
 def pinned(value: Any, dtype: Any, spec: PadSpec, shape: Sequence[Size], narrowed: Narrowed) -> Any:
     """A user's fill in a form that falls on the same axes of the narrowed data."""
-    if getattr(dtype, "names", None) and not hasattr(value, "shape"):
-        return value  # a tuple of fields is one element
-    given = _shape_of(value)
+    given = shape_of_fill(value, dtype)
     wanted = fill_shape(given, spec, shape)
     if wanted == fill_shape(given, narrowed.spec, narrowed.shape):
         return value
-    return value.reshape(wanted) if hasattr(value, "shape") else _nested(_flat(value), wanted)
-
-
-def _shape_of(value: Any) -> tuple[int, ...]:
-    if isinstance(value, list | tuple):
-        return (len(value), *(_shape_of(value[0]) if value else ()))
-    return tuple(getattr(value, "shape", ()))
-
-
-def _flat(value: Any) -> list[Any]:
-    return [leaf for entry in value for leaf in _flat(entry)] if _shape_of(value) else [value]
-
-
-def _nested(flat: list[Any], shape: Sequence[int]) -> Any:
-    holder = np.empty(len(flat), object)
-    for index, leaf in enumerate(flat):
-        holder[index] = leaf
-    return holder.reshape(shape).tolist()
+    return reshaped_fill(value, wanted)
 
 
 def _narrow_axis(pad: AxisPad, length: int) -> tuple[list[Run], AxisPad]:
@@ -102,15 +81,20 @@ def _runs(pad: AxisPad, size: int, first: int, count: int) -> tuple[list[Run], i
             if count >= size:
                 return [(0, size)], first
             over = first + count - size
-            return ([(first, size), (0, over)] if over > 0 else [(first, first + count)]), 0
+            if over > 0:
+                return [(first, size), (0, over)], 0
+            return [(first, first + count)], 0
         case "reflect" | "symmetric":
-            return _mirrored_run(size, first, count, int(pad.mode == "symmetric"))
+            return _mirrored_run(size, first, count, repeats=1 if pad.mode == "symmetric" else 0)
         case _:
             assert_never(pad.mode)
 
 
 def _mirrored_run(size: int, first: int, count: int, repeats: int) -> tuple[list[Run], int]:
-    """A mirror walks to and fro, so it reads one run: from its ends out to any turn between."""
+    """A mirror goes back and forth, so it reads one run, which reaches any end that it turns at.
+
+    `repeats` is 1 if it repeats the element at each end, and 0 if not.
+    """
     half = size - 1 + repeats
     if half == 0:
         return [(0, 1)], 0

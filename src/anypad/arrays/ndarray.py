@@ -1,4 +1,4 @@
-"""NumPy arrays, and whatever `numpy.asarray` takes."""
+"""Pad NumPy arrays, and whatever `numpy.asarray` takes."""
 
 import math
 import sys
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from anypad import kernel
 from anypad.arrays import array_api
 from anypad.core.errors import PadError
-from anypad.core.fills import numpy_fill
+from anypad.core.fills import is_unitless, numpy_fill, unit_of
 from anypad.core.sizes import INTEGERS, Size
 from anypad.core.spec import PadSpec
 
@@ -34,14 +34,17 @@ def as_array(x: Any) -> NDArray[Any]:
 
 
 def pad(x: Any, spec: PadSpec, fills: Sequence[Any], out: Any = None) -> Any:
+    if out is not None and not is_unitless(out) and unit_of(out) != unit_of(x):
+        raise PadError(f"out is in {unit_of(out)}, and the data is not; give both one unit")
     x = np.asarray(x)
     result_shape = _result_shape(x, spec)
     cast = [numpy_fill(fill, x.dtype, spec, x.shape) for fill in fills]
     if out is None:
         # NumPy's other constructors widen a string of no characters.
-        out = (
-            kernel.empty_like(x, result_shape) if x.itemsize else np.ndarray(result_shape, x.dtype)
-        )
+        if x.itemsize:
+            out = kernel.empty_like(x, result_shape)
+        else:
+            out = np.ndarray(result_shape, x.dtype)
     else:
         check_out(out, x, result_shape)
     if x.dtype.hasobject:
@@ -116,7 +119,7 @@ def _may_overlap(a: NDArray[Any], b: NDArray[Any]) -> bool:
 
 
 def _may_overlap_itself(array: NDArray[Any]) -> bool:
-    # Two elements that collide differ first on some axis, and collide still if moved to its start.
+    # If two elements share memory, so do two of which one is first on the axis where they differ.
     while array.ndim and not array.flags.forc:
         if _may_overlap(array[:1], array[1:]):
             return True

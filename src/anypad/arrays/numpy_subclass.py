@@ -1,4 +1,4 @@
-"""Subclasses of NumPy's array. The result inherits what a slice of one would."""
+"""Pad subclasses of NumPy's array. The result inherits what a slice of one would."""
 
 from collections.abc import Sequence
 from typing import Any

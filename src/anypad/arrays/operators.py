@@ -1,4 +1,4 @@
-"""A pad run by a library's own operators, so that it keeps their gradients and graphs."""
+"""Run a pad with a library's own operators, so that it keeps their gradients and graphs."""
 
 from typing import Any
 

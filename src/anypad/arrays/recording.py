@@ -1,4 +1,4 @@
-"""Tools that record Python code, and must take a pad as one call: Dynamo, torch.fx, AutoGraph."""
+"""Make Dynamo, torch.fx and AutoGraph take a pad as one call, and not trace its Python."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -32,7 +32,7 @@ def opaque(function: Function) -> Function:
 
 
 def one_call(function: Function) -> Function:
-    """For a function that takes an array or a list of them first, and returns an array."""
+    """Have a function recorded as one call. Its first argument is an array or a list of them."""
     module, name, first = function.__module__, function.__name__, function.__code__.co_varnames[0]
 
     @wraps(function)

@@ -1,4 +1,4 @@
-"""Arrays on disk or far away, such as zarr's and h5py's: slicing one reads an array."""
+"""Pad arrays that stay on disk until they are sliced, such as zarr's and h5py's."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +22,8 @@ def shape(x: Any) -> tuple[Size, ...]:
 
 
 def pad(x: Any, spec: PadSpec, fills: Sequence[Any], out: Any = None) -> Any:
-    if (tensor := unwrapped(x)) is not x:
+    tensor = unwrapped(x)
+    if tensor is not x:  # a Keras variable, which looks like a store
         return backend_for(tensor).pad(tensor, spec, fills, out)
     lengths = shape(x)
     spec.output_shape(lengths)
@@ -33,7 +34,7 @@ def pad(x: Any, spec: PadSpec, fills: Sequence[Any], out: Any = None) -> Any:
 
 
 def read(x: Any) -> Any:
-    """All of it."""
+    """The whole store, as an array."""
     return _checked(x[(slice(None),) * len(shape(x))], x)
 
 

@@ -1,4 +1,4 @@
-"""TensorFlow's tensors and variables, eager or in a graph, through TensorFlow's own operators."""
+"""Pad TensorFlow's tensors and variables, eager or in a graph, with its own operators."""
 
 import operator
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from anypad.arrays.operators import NO_PAD, by_operators, has_one_fill
-from anypad.arrays.validation import check_unread_fill, nests
+from anypad.arrays.validation import check_unread_fill, lengths_that_suffice, nests, stacked_fill
 from anypad.core.errors import PadError, brief
 from anypad.core.fills import cast_fill, fill_shape
 from anypad.core.sizes import INTEGERS, Size, is_known
@@ -51,6 +51,10 @@ class _Dimensions:
     def proves(self, low: Size, high: Size) -> bool:
         return low is high or (is_known(low, high) and bool(low <= high))
 
+    def asserted(self, size: Size, margin: Size, problem: str) -> Size:
+        with tf.control_dependencies([tf.debugging.Assert(margin >= 0, [f"anypad: {problem}"])]):
+            return tf.identity(size)
+
 
 sizes = _Dimensions()
 
@@ -72,13 +76,17 @@ def pad(x: Any, spec: PadSpec, fills: Sequence[Any], out: Any = None) -> Any:
     cast = [_fill(fill, x.dtype) for fill in fills]
     cast = [tf.reshape(fill, fill_shape(fill.shape, spec, lengths)) for fill in cast]
     # TensorFlow's pad has no colour, and gives its fill no gradient.
-    plain = bool(fills) and not any(map(tf.is_tensor, fills)) and not any(f.shape for f in cast)
+    is_colour = any(fill.shape for fill in cast)
+    plain = bool(fills) and not any(map(tf.is_tensor, fills)) and not is_colour
 
     def native(site: Site) -> Verdict:
-        fits = len(lengths) <= _MOST_AXES and not any(pad.interior for pad in site.spec.axes)
-        return RUNS if fits and ((plain and has_one_fill(site)) or _mirrors(site)) else NO_PAD
+        if len(lengths) > _MOST_AXES or any(pad.interior for pad in site.spec.axes):
+            return NO_PAD
+        return RUNS if (plain and has_one_fill(site)) or _mirrors(site) else NO_PAD
 
-    with tf.control_dependencies(_run_time_checks(spec, lengths)):
+    # A length that is known must stay known, so the pad waits for the checks and does not use them.
+    checks = [n for n in lengths_that_suffice(spec, lengths, sizes) if tf.is_tensor(n)]
+    with tf.control_dependencies(checks):
         site, target = Site(spec, lengths, sizes=sizes), Target(native, symbolic_slices=False)
         y = tf.identity(by_operators(x, site, target, _Builder(cast)))
     y.set_shape([n if is_known(n) else None for n in padded])
@@ -95,7 +103,7 @@ def trues(like: Any, shape: Sequence[Size]) -> Any:
 
 def _fill(value: Any, dtype: Any) -> Any:
     if nests(value, tf.is_tensor):
-        return tf.stack([_fill(entry, dtype) for entry in value])
+        return stacked_fill(value, lambda entry: _fill(entry, dtype), tf.stack)
     if tf.is_tensor(value) and value.dtype == dtype:
         return tf.convert_to_tensor(value)
     if dtype == tf.string:
@@ -121,22 +129,6 @@ def _mirrors(site: Site) -> bool:
         for pad in pads
         for width in (pad.before, pad.after)
     )
-
-
-def _run_time_checks(spec: PadSpec, lengths: Sequence[Size]) -> list[Any]:
-    """What `PadSpec.output_shape` checks of known sizes, for the axes that a graph may crop."""
-    checks = []
-    for pad in spec.active:
-        length, widths = lengths[pad.axis], (pad.before, pad.after)
-        if is_known(length, *widths) or all(sizes.proves(0, width) for width in widths):
-            continue
-        count, (start, stop) = pad.output_length(length, sizes), pad.window(length, sizes)
-        valid = count >= 0
-        for mode, width in zip(pad.modes, widths, strict=True):
-            if mode != "constant":
-                valid &= (count == 0) | (start < stop) | (width <= 0)
-        checks.append(tf.debugging.Assert(valid, [f"anypad: axis {pad.axis} is cropped too far"]))
-    return checks
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
-"""Quantities of astropy and pint. A fill is converted to the data's unit."""
+"""Pad quantities of astropy and pint. A fill is converted to the data's unit."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -25,7 +26,11 @@ def pad(x: Any, spec: PadSpec, fills: Sequence[Any], out: Any = None) -> Any:
         return like(x, backend_for(numbers).pad(numbers, spec, converted))
     if not _is_kin(x, out) or unit_of(out) != unit_of(x):
         raise PadError(f"out must be a quantity in the data's unit, {unit_of(x)}")
-    backend_for(numbers).pad(numbers, spec, converted, magnitude(out))
+    if _has_a_range(out):
+        scratch = np.empty_like(magnitude(out))
+        _assign(out, backend_for(numbers).pad(numbers, spec, converted, scratch))
+    else:
+        backend_for(numbers).pad(numbers, spec, converted, magnitude(out))
     return out
 
 
@@ -47,7 +52,28 @@ def magnitude(x: Any) -> Any:
 
 
 def like(x: Any, numbers: Any) -> Any:
-    return numpy_subclass.like(x, numbers) if _is_astropys(x) else type(x)(numbers, x.units)
+    """Bare numbers as a quantity of the class and unit of `x`."""
+    if not _is_astropys(x):
+        return type(x)(numbers, x.units)
+    y = numpy_subclass.like(x, numbers)
+    if _has_a_range(y):
+        _assign(y, numbers)
+    return y
+
+
+def _has_a_range(x: Any) -> bool:
+    """Whether its class checks or wraps what is assigned to it, as a latitude or longitude does."""
+    if not _is_astropys(x):
+        return False
+    return type(x).__setitem__ is not sys.modules["astropy.units"].Quantity.__setitem__
+
+
+def _assign(y: Any, numbers: Any) -> None:
+    try:
+        y[...] = numbers << y.unit
+    except ValueError as error:
+        cause = str(error).partition(", got")[0]
+        raise PadError(f"the result is no {type(y).__name__}: {cause}") from None
 
 
 def in_unit_of(x: Any, value: Any) -> Any:
@@ -83,4 +109,5 @@ def _is_astropys(x: Any) -> bool:
 
 
 def _is_kin(x: Any, other: Any) -> bool:
+    """Whether `other` is a quantity of the same library as `x`."""
     return _is_astropys(other) if _is_astropys(x) else is_instance(other, "pint", "Quantity")

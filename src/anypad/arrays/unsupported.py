@@ -1,4 +1,4 @@
-"""Arrays whose meaning a pad would lose, and the way out for each."""
+"""Refuse the arrays whose meaning a pad would lose, and name the way out for each."""
 
 from typing import Any
 

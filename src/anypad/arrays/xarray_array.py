@@ -1,4 +1,4 @@
-"""xarray's DataArray and Variable, with coordinates as `DataArray.pad` gives them."""
+"""Pad xarray's DataArray and Variable, with coordinates as `DataArray.pad` gives them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -33,6 +33,8 @@ def pad(x: Any, spec: PadSpec, fills: Sequence[Any], out: Any = None) -> Any:
     data = narrowed.read(
         variable.to_base_variable(), lambda parts, axis: xr.Variable.concat(parts, x.dims[axis])
     ).data
+    if data.dtype != x.dtype:  # a concatenation has the machine's byte order
+        data = data.astype(x.dtype)
     fills = [pinned(_fill(fill, x), x.dtype, spec, x.shape, narrowed) for fill in fills]
     return like(x, backend_for(data).pad(data, narrowed.spec, fills), spec)
 
@@ -56,7 +58,8 @@ def _fill(value: Any, x: Any) -> Any:
     """A labelled fill lines up with the data by the names of its axes."""
     if not isinstance(value, xr.DataArray | xr.Variable):
         return value
-    if not set(value.dims) <= set(dims := x.dims):
+    dims = x.dims
+    if not set(value.dims) <= set(dims):
         raise PadError(f"the value has the axes {value.dims}; give it some of {dims}")
     own = getattr(x, "indexes", {})
     for dim, labels in getattr(value, "indexes", {}).items():
@@ -66,7 +69,7 @@ def _fill(value: Any, x: Any) -> Any:
 
 
 def _coordinates(x: Any, spec: PadSpec) -> Any:
-    """Each is copied from where its element was, and is missing where that is a fill."""
+    """The result's coordinates: copied along with the data, and missing where that is a fill."""
     coords, narrowed = x.coords.to_dataset(), narrow(spec, x.shape)
     padded = [axis_pad.axis for axis_pad in narrowed.spec.active]
     for axis, runs in narrowed.runs.items():

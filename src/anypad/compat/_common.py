@@ -1,4 +1,4 @@
-"""What the conventions share on the way from a peer's arguments to an array."""
+"""Read a peer's arguments and run the pad: the steps that the drop-ins share."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -70,6 +70,10 @@ def integers(widths: Any, name: str, sizes: Arithmetic) -> list[Size]:
     if not is_sequence(widths):
         raise TypeError(f"{name} must be a sequence of integers, not {brief(widths)}")
     return [parse_integer(width, f"each entry of {name}", sizes) for width in widths]
+
+
+def are_rows_of(count: int, rows: Sequence[Any]) -> bool:
+    return all(is_sequence(row) and len(row) == count for row in rows)
 
 
 def in_pairs(flat: Sequence[Size]) -> list[Pair]:

@@ -1,7 +1,7 @@
-"""NumPy's modes that compute new values: statistics, ramps, odd reflection and functions."""
+"""Run NumPy's modes that compute new values: statistics, ramps, odd reflection and functions."""
 
+import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ def statistics(x: Any, pairs: list[Pair], name: str, lengths: list[Any]) -> Any:
             return before, before
         return before, _statistic(xp, name, _part(data, axis, n - tail, n), axis)
 
-    return _extend(x, pairs, borders)
+    return _extend(x, pairs, borders, divides=name in ("mean", "median"))
 
 
 def _statistic(xp: Any, name: str, data: Any, axis: int) -> Any:
@@ -54,7 +54,7 @@ def ramps(x: Any, pairs: list[Pair], ends: list[Any]) -> Any:
         after = _ramp(xp, ends[axis][1], _part(data, axis, n - 1, n), pairs[axis][1], axis)
         return before, xp.flip(after, axis=axis)
 
-    return _extend(x, pairs, borders)
+    return _extend(x, pairs, borders, divides=True)
 
 
 def _ramp(xp: Any, end: Any, edge: Any, width: int, axis: int) -> Any:
@@ -121,8 +121,11 @@ def with_room(x: np.ndarray, pairs: list[Pair], allocate: Any = np.empty) -> Any
     return y
 
 
-def _extend(x: Any, pairs: list[Pair], borders: Borders) -> Any:
-    """Axis by axis, so that a corner is computed from the borders of earlier axes."""
+def _extend(x: Any, pairs: list[Pair], borders: Borders, divides: bool = False) -> Any:
+    """Pad axis by axis, so that a corner is computed from the borders of earlier axes.
+
+    `divides` is whether the borders of integers are computed in floats.
+    """
     _check_library(x)
     padded = [axis for axis, pair in enumerate(pairs) if any(pair)]
     if isinstance(x, np.ndarray):
@@ -139,10 +142,9 @@ def _extend(x: Any, pairs: list[Pair], borders: Borders) -> Any:
         from anypad.arrays.dask_array import without_empty_chunks
 
         x = without_empty_chunks(x)
-    if _is_integer(x) and xp.finfo(_widest(xp, x)).bits < 64:
-        # float32 would round the integers. Data that is only traced cannot visit NumPy.
-        with suppress(TypeError):
-            return _moved_to(x, _extend(np.asarray(x), pairs, borders))
+    is_traced = is_instance(x, "jax.core", "Tracer")
+    if divides and _is_integer(x) and (is_traced or xp.finfo(_widest(xp, x)).bits < 64):
+        return _in_numpy(x, pairs, borders)  # float32 or a fused operator would round differently
     for axis in padded:
         before, after = (
             xp.broadcast_to(xp.astype(part, x.dtype), (*x.shape[:axis], n, *x.shape[axis + 1 :]))
@@ -150,6 +152,17 @@ def _extend(x: Any, pairs: list[Pair], borders: Borders) -> Any:
         )
         x = xp.concat([before, x, after], axis=axis)
     return x if padded else xp.astype(x, x.dtype, copy=True)
+
+
+def _in_numpy(x: Any, pairs: list[Pair], borders: Borders) -> Any:
+    def extended(data: Any) -> Any:
+        return _extend(np.asarray(data), pairs, borders)
+
+    if is_instance(x, "jax.core", "Tracer"):
+        jax = sys.modules["jax"]
+        result = jax.ShapeDtypeStruct(spec_of(pairs, "constant").output_shape(x.shape), x.dtype)
+        return jax.pure_callback(extended, result, x, vmap_method="sequential")
+    return _moved_to(x, extended(x.cpu() if is_instance(x, "torch", "Tensor") else x))
 
 
 def _check_library(x: Any) -> None:

@@ -1,4 +1,4 @@
-"""One pad of one shape, and the questions that a convention asks in order to spell it."""
+"""Hold one pad of one shape, and answer what a convention asks in order to spell it."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -139,7 +139,8 @@ def literal(value: Any) -> str:
         case list():
             return f"[{', '.join(map(literal, value))}]"
         case tuple():
-            return f"({', '.join(map(literal, value))}{',' * (len(value) == 1)})"
+            entries = ", ".join(map(literal, value))
+            return f"({entries},)" if len(value) == 1 else f"({entries})"
         case dict():
             return f"{{{', '.join(f'{key}: {literal(item)}' for key, item in value.items())}}}"
     return repr(value)

@@ -1,4 +1,4 @@
-"""What `torch.nn.functional.pad` refuses on a CPU, and the nearest call that it accepts."""
+"""Find what `torch.nn.functional.pad` refuses on a CPU, and the nearest call it accepts."""
 
 import math
 import sys
@@ -21,7 +21,7 @@ _KERNEL_TYPES = (
 )
 
 
-class Form(NamedTuple):
+class TorchCall(NamedTuple):
     """A pad with its operand reshaped to a rank that torch has a kernel for."""
 
     shape: tuple[int, ...]
@@ -62,15 +62,16 @@ def enforce(shape: Sequence[Size], dtype: str, flat: list[Size], mode: str, valu
     """Raise what torch would. Sizes that are symbolic are not compared."""
     known = is_known(*shape, *flat)
     rank, count = len(shape), len(flat)
+    misused = misuse(rank, flat, mode, value)
     kind: type[Exception] = NotImplementedError
     if mode == "symmetric":
         reason = "torch has no mode 'symmetric'"
-    elif found := misuse(rank, flat, mode, value):
-        kind, reason = RuntimeError, found
+    elif misused:
+        kind, reason = RuntimeError, misused
     elif mode != "constant" and not (count in (2, 4, 6) and rank - count // 2 in (1, 2)):
         reason = f"torch has no '{mode}' kernel for these"
-    elif known and (found := size_refusal(shape, flat, mode)):
-        kind, reason = RuntimeError, f"torch {found}"
+    elif known and size_refusal(shape, flat, mode):
+        kind, reason = RuntimeError, f"torch {size_refusal(shape, flat, mode)}"
     elif not _has_kernel(mode, count // 2, dtype):
         reason = f"torch has no '{mode}' kernel for {dtype}"
     else:
@@ -139,28 +140,42 @@ def _circular_refusal(
     return None
 
 
-def fitted(shape: tuple[int, ...], flat: list[int], mode: str) -> Form:
+def fitted(shape: tuple[int, ...], flat: list[int], mode: str) -> TorchCall:
     """The same pad, of up to three axes, at a rank that `mode` has a kernel for."""
     rank, count = len(shape), len(flat) // 2
     if mode == "constant":
-        return Form(shape, flat)
+        return TorchCall(shape, flat)
     if rank == count:
-        return Form((1, *shape), flat, "[None]", "[0]")
+        return TorchCall((1, *shape), flat, "[None]", "[0]")
     if rank <= 5:
-        return Form(shape, flat + [0, 0] * max(rank - 2 - count, 0))
+        return TorchCall(shape, flat + [0, 0] * max(rank - 2 - count, 0))
     lead = shape[: rank - count]
     merged = (math.prod(lead), *shape[rank - count :])
-    return Form(merged, flat, f".flatten(0, {len(lead) - 1})", f".unflatten(0, {lead})")
+    return TorchCall(merged, flat, f".flatten(0, {len(lead) - 1})", f".unflatten(0, {lead})")
+
+
+def _widening_method(dtype: str) -> str:
+    """The tensor's method that casts this type to one that has a kernel."""
+    if "int" in dtype:
+        return "long"
+    return "cfloat" if "complex" in dtype else "float"
 
 
 def _nearest(shape: tuple[int, ...], dtype: str, flat: list[int], mode: str, value: Any) -> str:
     mode = "reflect" if mode == "symmetric" else mode
-    pairs = in_pairs([*flat, *flat[-1:] * (len(flat) % 2)] or [0, 0])[: len(shape)]
+    if len(flat) % 2:
+        flat = [*flat, flat[-1]]
+    pairs = in_pairs(flat or [0, 0])[: len(shape)]
     while len(pairs) > 1 and (pairs[-1] == (0, 0) or (mode != "constant" and len(pairs) > 3)):
         pairs.pop()
     spare = {"reflect": 1, "circular": 0}.get(mode, -math.inf)
-    clipped = [min(w, n - spare) for n, pair in zip(shape[::-1], pairs, strict=False) for w in pair]
-    for widths in (clipped, [max(width, 0) for width in clipped]) if pairs else ():
+    clipped = [
+        min(width, length - spare)
+        for length, pair in zip(shape[::-1], pairs, strict=False)
+        for width in pair
+    ]
+    candidates = [clipped, [max(width, 0) for width in clipped]] if pairs else []
+    for widths in candidates:
         form = fitted(shape, [int(width) for width in widths], mode)
         if size_refusal(form.shape, form.flat, mode, repeatable=True):
             continue
@@ -168,8 +183,10 @@ def _nearest(shape: tuple[int, ...], dtype: str, flat: list[int], mode: str, val
         if not has_kernel and dtype.startswith("q"):
             form = form._replace(prepare=f".dequantize(){form.prepare}")
         elif not has_kernel:
-            wider = "long" if "int" in dtype else "cfloat" if "complex" in dtype else "float"
+            wider = _widening_method(dtype)
             prepare, restore = f".{wider}(){form.prepare}", f"{form.restore}.to(x.dtype)"
             form = form._replace(prepare=prepare, restore=restore)
         return form.source(mode, float(value or 0) if mode == "constant" else 0)
-    return Form(shape, [max(width, 0) for pair in pairs for width in pair]).source("constant", 0)
+    return TorchCall(shape, [max(width, 0) for pair in pairs for width in pair]).source(
+        "constant", 0
+    )

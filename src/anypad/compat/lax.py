@@ -8,6 +8,7 @@ import numpy as np
 from anypad.arrays import backend_for, is_instance
 from anypad.arrays.recording import one_call
 from anypad.compat._common import (
+    are_rows_of,
     as_array,
     dtype_name,
     integers,
@@ -48,7 +49,7 @@ def pad(operand: Any, padding_value: Any, padding_config: Any) -> Any:
 
 def _spec(rank: int, config: Any, sizes: Arithmetic) -> PadSpec:
     rows = list(config) if is_sequence(config) else None
-    if rows is None or len(rows) != rank or not all(is_sequence(r) and len(r) == 3 for r in rows):
+    if rows is None or len(rows) != rank or not are_rows_of(3, rows):
         raise PadError(
             f"padding_config must hold one (low, high, interior) for each of {rank} axes, "
             f"not {brief(config)}"

@@ -37,14 +37,17 @@ _FILL_KEYWORDS = ("constant_values", "end_values")
 @opaque
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Any:
     """`numpy.pad`, with every mode and keyword, for an array of any supported library."""
-    if type(array) is np.ndarray and (y := _usual(array, pad_width, mode, kwargs)) is not None:
-        return y
+    if type(array) is np.ndarray:
+        y = _usual(array, pad_width, mode, kwargs)
+        if y is not None:
+            return y
     if is_recorded(array):
         return record(__name__, "pad", array, pad_width, mode, **kwargs)
     # NumPy's pad knows nothing of its own masked arrays, and a drop-in must return what it does.
     bare = is_numpy(array) or is_instance(array, "numpy.ma", "MaskedArray")
     x = np.asarray(array) if bare else as_array(array)
-    if (y := _through_wrapper(x, pad_width, mode, kwargs)) is not None:
+    y = _through_wrapper(x, pad_width, mode, kwargs)
+    if y is not None:
         return y
     pairs = widths_by_axis(pad_width, x.ndim, backend_for(x).sizes)
     if not is_backend(backend_for(x), "masked"):
@@ -56,7 +59,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
         if mode == "empty" and is_numpy(x):
             return _numpy_modes.with_room(x, pairs)
         spec, values = _filled(pairs, kwargs.get("constant_values", 0))
-        fills = [assigned(v, x) if is_numpy(v) or is_numpy(x) else v for v in values]
+        fills = [assigned(fill, x) if is_numpy(fill) or is_numpy(x) else fill for fill in values]
         return _run(x, spec, fills, pad_width)
     for axis, (length, pair) in enumerate(zip(backend_for(x).shape(x), pairs, strict=True)):
         if is_known(length, *pair) and length == 0 and any(pair):
@@ -82,7 +85,9 @@ def _through_wrapper(x: Any, widths: Any, mode: Any, kwargs: dict[str, Any]) -> 
     if is_backend(backend, "store"):
         return pad(backend.read(x), widths, mode, **kwargs)
     if is_backend(backend, "units"):
-        fills = {k: backend.in_unit_of(x, kwargs[k]) for k in _FILL_KEYWORDS if k in kwargs}
+        fills = {
+            name: backend.in_unit_of(x, kwargs[name]) for name in _FILL_KEYWORDS if name in kwargs
+        }
         return backend.like(x, pad(backend.magnitude(x), widths, mode, **kwargs | fills))
     if is_backend(backend, "xarray_array"):
         data = pad(x.data, widths, mode, **kwargs)
@@ -103,7 +108,8 @@ def _usual(x: np.ndarray, widths: Any, mode: Any, kwargs: dict[str, Any]) -> Any
         widths = widths.tolist()
     if type(mode) is not str or mode not in COPYING or not _are_plain(widths):
         return None
-    if x.dtype.kind not in "biufc" or (y := try_pad(x, widths, mode, value, None, 0, None)) is None:
+    y = try_pad(x, widths, mode, value, None, 0, None) if x.dtype.kind in "biufc" else None
+    if y is None:
         return None
     return np.asarray(y, order="F" if x.flags.fnc else "C")
 
@@ -112,7 +118,7 @@ def _are_plain(widths: Any) -> bool:
     if type(widths) is int:
         return widths >= 0
     if type(widths) is dict:
-        entries = [(w, w) if type(w) is int else w for w in widths.values()]
+        entries = [(entry, entry) if type(entry) is int else entry for entry in widths.values()]
     elif type(widths) in (tuple, list) and widths:
         entries = [widths] if type(widths[0]) is int else widths
     else:
@@ -135,7 +141,8 @@ def _run(x: Any, spec: PadSpec, fills: Sequence[Any], widths: Any) -> Any:
 def _check_keywords(mode: Any, kwargs: dict[str, Any]) -> None:
     if mode not in KEYWORDS:
         raise PadError(f"mode '{mode}' is not supported; use one of {', '.join(KEYWORDS)}")
-    if unknown := [name for name in kwargs if name != KEYWORDS[mode]]:
+    unknown = [name for name in kwargs if name != KEYWORDS[mode]]
+    if unknown:
         raise PadError(
             f"unsupported keyword arguments for mode '{mode}': {set(unknown)}; "
             f"it takes {KEYWORDS[mode] or 'none'}"
@@ -186,7 +193,8 @@ def _by_side(values: Any, rank: int) -> list[Any]:
     except (TypeError, RuntimeError):
         # NumPy cannot read what is traced, has a gradient or is on a GPU.
         flat: list[Any] = []
-        return [(flat[a], flat[b]) for a, b in _by_side(_places(values, flat, lambda v: v), rank)]
+        places = _places(values, flat, lambda value: value)
+        return [(flat[before], flat[after]) for before, after in _by_side(places, rank)]
     if table.ndim < 3 and table.size in (1, 2) and table.shape != (2, 1):
         return [(table.flat[0], table.flat[-1])] * rank
     return np.broadcast_to(table, (rank, 2)).tolist()  # type: ignore[no-any-return]
@@ -196,7 +204,7 @@ def _filled(pairs: list[Pair], values: Any) -> tuple[PadSpec, list[Any]]:
     if values is None or type(values) in (int, float):
         return spec_of(pairs, "constant"), [np.array(values)[()]]
     pads = [AxisPad(i, *pair, fills=(2 * i, 2 * i + 1)) for i, pair in enumerate(pairs)]
-    return PadSpec(tuple(pads)), [v for pair in _by_side(values, len(pairs)) for v in pair]
+    return PadSpec(tuple(pads)), [fill for pair in _by_side(values, len(pairs)) for fill in pair]
 
 
 def _stat_lengths(lengths: Any, rank: int) -> list[Any]:

@@ -65,5 +65,7 @@ def spell(request: Request) -> str:
             )
     pads = [pair[side] for side in (0, 1) for pair in request.pairs]
     fill = literal(request.only_fill())
-    inputs = [f"np.array({pads})", *([] if fill == "0" else [f"np.array({fill}, x.dtype)"])]
+    inputs = [f"np.array({pads})"]
+    if fill != "0":
+        inputs.append(f"np.array({fill}, x.dtype)")
     return call("onnxscript.opset19.Pad", "x", *inputs, mode=mode) + ".value"

@@ -67,8 +67,10 @@ def copyMakeBorder(
 ) -> Any:
     """`cv2.copyMakeBorder`. Errors are `cv2.error` once cv2 is imported, and PadError before."""
     widths = top, bottom, left, right
-    if dst is None and value is None and (y := _usual(src, widths, borderType)) is not None:
-        return y
+    if dst is None and value is None:
+        y = _usual(src, widths, borderType)
+        if y is not None:
+            return y
     try:
         x = _as_image(as_array(src))
         mode = _numbered(borderType)
@@ -129,7 +131,9 @@ def _spec(widths: Any, mode: Mode, sizes: Arithmetic) -> PadSpec:
 def _colour(value: Any, channels: tuple[int, ...]) -> list[Any]:
     """OpenCV's scalar has four parts, and those left out are 0: so 9 means (9, 0, 0)."""
     value = value.tolist() if hasattr(value, "tolist") else value
-    given = list(value) if isinstance(value, (tuple, list)) else [] if value is None else [value]
+    if value is None:
+        value = ()
+    given = list(value) if isinstance(value, (tuple, list)) else [value]
     if len(given) > 4 or not all(isinstance(number, numbers.Real) for number in given):
         raise PadError(f"value must be up to four numbers, not {brief(value)}")
     colour, count = given + [0] * (4 - len(given)), math.prod(channels)
@@ -145,7 +149,9 @@ def _saturated(number: Any, x: Any) -> Any:
     if bounds is None:
         with np.errstate(over="ignore"):
             return assigned(number, x)
-    return bounds[1] if number != number else round(min(max(number, bounds[0]), bounds[1]))
+    low, high = bounds
+    is_nan = number != number
+    return high if is_nan else round(min(max(number, low), high))
 
 
 def read(shape: tuple[int, ...], widths: Any, mode: Any, value: Any) -> Request:

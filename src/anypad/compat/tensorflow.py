@@ -8,6 +8,7 @@ import numpy as np
 from anypad.arrays import backend_for, is_instance
 from anypad.arrays.recording import one_call
 from anypad.compat._common import (
+    are_rows_of,
     as_array,
     assigned,
     dtype_name,
@@ -64,7 +65,7 @@ def _mode(name: Any) -> Mode:
 
 def _spec(rank: int, paddings: Any, mode: Mode, sizes: Arithmetic) -> PadSpec:
     rows = list(paddings) if is_sequence(paddings) else None
-    if rows is None or len(rows) != rank or not all(is_sequence(r) and len(r) == 2 for r in rows):
+    if rows is None or len(rows) != rank or not are_rows_of(2, rows):
         raise PadError(
             f"paddings must hold one [before, after] for each of {rank} axes, not {brief(paddings)}"
         )
@@ -92,10 +93,11 @@ def _with_rank(tf: Any, x: Any, paddings: Any) -> tuple[Any, Any]:
     if tf.is_tensor(paddings) and paddings.shape.rank == 2:
         rows = x.shape.rank if paddings.shape[0] is None else None
         known = tf.get_static_value(paddings, partial=True)
-        paddings = [
-            [width if known is None or known[i][j] is None else known[i][j] for j, width in pairs]
-            for i, pairs in enumerate(enumerate(tf.unstack(r)) for r in tf.unstack(paddings, rows))
-        ]
+        paddings = [tf.unstack(row) for row in tf.unstack(paddings, rows)]
+        for axis, row in enumerate(paddings):
+            for side in range(len(row)):
+                if known is not None and known[axis][side] is not None:
+                    row[side] = known[axis][side]
     if x.shape.rank is None and isinstance(paddings, list | tuple | np.ndarray):
         x = tf.ensure_shape(x, [None] * len(paddings))
     return x, paddings
@@ -109,7 +111,8 @@ def _in_tensorflow(tf: Any, x: Any, spec: PadSpec, fills: tuple[Any], name: str 
         if not is_known(width)
     ]
     with tf.control_dependencies(checks):
-        return tf.identity(run(x, spec, fills, [(p.before, p.after) for p in spec.axes]), name)
+        widths = [(pad.before, pad.after) for pad in spec.axes]
+        return tf.identity(run(x, spec, fills, widths), name)
 
 
 def read(shape: tuple[int, ...], widths: Any, mode: Any, value: Any) -> Request:

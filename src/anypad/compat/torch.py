@@ -68,7 +68,8 @@ def pad(
         x = _autocast(x, mode, len(flat) // 2)
     if strict:
         limits.enforce(backend.shape(x), dtype_name(x), flat, mode, value)
-    elif misuse := limits.misuse(x.ndim, flat, mode, value):
+    misuse = limits.misuse(x.ndim, flat, mode, value)
+    if misuse:
         raise RuntimeError(misuse)
     spec = _spec(x.ndim, flat, mode)
     unused = mode != "constant" or all(is_known(width) and width <= 0 for width in flat)
@@ -77,7 +78,7 @@ def pad(
 
 
 def _autocast(x: Any, mode: str, count: int) -> Any:
-    """As autocast gives it to torch's operator for this pad, some of which it runs in float32."""
+    """`x` as autocast would give it to torch's pad operator, which may run in float32."""
     if mode not in _OPERATORS or not 1 <= count <= 3 or x.itemsize > 2 or not x.is_cpu:
         return x
     on = modules["torch"].is_autocast_enabled("cpu") and x.is_floating_point()
@@ -115,7 +116,8 @@ def cast(value: Any, x: Any) -> Any:
     name = dtype_name(x)
     if name == "bool":
         return bool(value)
-    if bounds := integer_range(name):
+    bounds = integer_range(name)
+    if bounds:
         low, high = bounds
         if low <= value <= high or (high < value < high + 1 and limits.since("2.14")):
             return int(value)
@@ -147,7 +149,8 @@ def laid_out(y: Any, x: Any, keeps_channels_last: bool) -> Any:
 def read(shape: tuple[int, ...], widths: Any, mode: Any, value: Any) -> Request:
     flat = integers(widths, "pad", INTEGERS)
     named_mode(mode, MODES)
-    if misuse := limits.misuse(len(shape), flat, mode, value):
+    misuse = limits.misuse(len(shape), flat, mode, value)
+    if misuse:
         raise PadError(misuse)
     if np.ndim(value):
         raise PadError(f"torch's value is one number, not {brief(value)}")
@@ -160,6 +163,7 @@ def spell(request: Request) -> str:
     if mode != "constant" and len(flat) > 6:
         raise Unsayable(f"pads only the last three axes in mode '{mode}'")
     form = limits.fitted(request.shape, flat, mode)
-    if reason := limits.size_refusal(form.shape, form.flat, mode, repeatable=True):
+    reason = limits.size_refusal(form.shape, form.flat, mode, repeatable=True)
+    if reason:
         raise Unsayable(reason)
     return form.source(mode, request.only_fill())

@@ -82,7 +82,8 @@ def _pad_picture(picture: Any, padding: Any, colour: list[Any], mode: Mode) -> A
             raise PadError(f"fill has {len(colour)} values for an image of {bands} channels")
         ink = [value if picture.mode == "F" else int(value) for value in colour]
         # Pillow itself clips the colour to the image's mode.
-        pixel = pillow.new(picture.mode, (1, 1), ink[0] if bands == 1 else (*ink * bands,)[:bands])
+        every_band = tuple(ink) if len(ink) == bands else (ink[0],) * bands
+        pixel = pillow.new(picture.mode, (1, 1), ink[0] if bands == 1 else every_band)
         fills.append(np.asarray(pixel))
     pixels = run(np.asarray(picture), spec_of(_pairs(padding, INTEGERS), mode), fills, padding)
     if picture.mode == "1":
@@ -109,10 +110,11 @@ def spell(request: Request) -> str:
     if mode == "symmetric":
         if any(max(pad.before, pad.after, 1) > request.kept(pad) for pad in request.spec.active):
             raise Unsayable("cannot mirror more than the crop leaves")
-    elif reason := _torch_limits.size_refusal(
-        (1, *request.shape[-2:]), [left, right, top, bottom], name, repeatable=True
-    ):
-        raise Unsayable(reason)
+    else:
+        plane, flat = (1, *request.shape[-2:]), [left, right, top, bottom]
+        reason = _torch_limits.size_refusal(plane, flat, name, repeatable=True)
+        if reason:
+            raise Unsayable(reason)
     fill = request.only_fill(colour_axis=-3 if rank > 2 else None)
     widths = [left, top] if (left, top) == (right, bottom) else [left, top, right, bottom]
     # Version 2 takes colours and any number of leading axes, but needs a channel axis.

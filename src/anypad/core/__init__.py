@@ -1,1 +1,1 @@
-"""What a pad means. Nothing here imports a framework."""
+"""Define what a pad means. Nothing here imports a framework."""

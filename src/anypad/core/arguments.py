@@ -1,4 +1,4 @@
-"""The arguments of `anypad.pad`, read into a spec."""
+"""Read the arguments of `anypad.pad` into a spec."""
 
 import difflib
 from collections.abc import Hashable, Mapping, Sequence
@@ -112,7 +112,8 @@ def parse_mode(name: Any) -> Mode:
         raise TypeError(f"a mode is one of the strings {', '.join(MODES)}, not {brief(name)}")
     if name in _MODE_NAMES:
         return _MODE_NAMES[name]
-    if call := other_call(name):
+    call = other_call(name)
+    if call:
         raise PadError(f"unknown mode {brief(name)}; for that pad, call {call}")
     known = [*_MODE_NAMES, *_FOREIGN_NAMES]
     nearest = difflib.get_close_matches(name[:40].strip().lower(), known, 1, 0)[0]
@@ -213,6 +214,7 @@ def _modes(mode: Any, listed: list[int], rank: int) -> dict[int, tuple[Mode, Mod
 
 
 def _gaps(interior: Any, named: list[int]) -> dict[int, int]:
+    """How many fills go between the elements of each axis."""
     if isinstance(interior, Mapping):
         return {axis: _gap(entry) for axis, entry in interior.items()}
     gap = _gap(interior)
@@ -227,6 +229,7 @@ def _gap(entry: Any) -> int:
 
 
 def _fills(value: Any, filled: list[int]) -> tuple[dict[int, tuple[int, int]], tuple[Any, ...]]:
+    """The slots before and after each of these axes, and the fill in each slot."""
     if not isinstance(value, Mapping):
         return {}, (value,)
     slots: dict[int, tuple[int, int]] = {}
@@ -239,9 +242,11 @@ def _fills(value: Any, filled: list[int]) -> tuple[dict[int, tuple[int, int]], t
                 f"the value of axis {axis} is one fill or (before, after), not {brief(entry)}; "
                 "give a colour as an array, or as (colour, colour)"
             )
-        same = sides[0] is sides[-1]
-        slots[axis] = (len(fills), len(fills) + (0 if same else 1))
-        fills += sides[:1] if same else sides
+        first = len(fills)
+        fills.append(sides[0])
+        if sides[-1] is not sides[0]:
+            fills.append(sides[-1])
+        slots[axis] = (first, len(fills) - 1)
     return slots, tuple(fills)
 
 

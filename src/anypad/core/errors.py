@@ -1,4 +1,4 @@
-"""The errors that users see."""
+"""Define the errors that users see, and help to word them."""
 
 import reprlib
 from collections.abc import Sequence
@@ -26,10 +26,14 @@ def brief(value: object) -> str:
     return " ".join(_BRIEF.repr(value).split())
 
 
-def in_context(error: Exception, shape: Sequence[object], widths: object) -> Exception:
-    """The same kind of error, with the call's shape and widths before its cause."""
+def with_prefix(error: Exception, prefix: str) -> Exception:
+    """A PadError or a TypeError again, with the call that failed before its cause."""
     kind = PadError if isinstance(error, PadError) else TypeError
-    return kind(f"cannot pad shape {tuple(shape)} by {brief(widths)}: {error}")
+    return kind(f"{prefix}: {error}")
+
+
+def in_context(error: Exception, shape: Sequence[object], widths: object) -> Exception:
+    return with_prefix(error, f"cannot pad shape {tuple(shape)} by {brief(widths)}")
 
 
 def missing_extra(extra: str, error: ImportError) -> ImportError:

@@ -1,4 +1,4 @@
-"""A user's fill, cast to the data's type and laid over the data's axes."""
+"""Cast a user's fill to the data's type, and line it up with the data's axes."""
 
 import math
 import numbers
@@ -37,9 +37,10 @@ def fill_shape(given: Sequence[int], spec: PadSpec, shape: Sequence[Size]) -> tu
         free = [axis for axis in every if axis not in padded]
         for onto in (every, free):
             placed = dict(zip(reversed(onto), reversed(given), strict=False))
+            varying = {axis: length for axis, length in placed.items() if length != 1}
             if len(given) <= len(onto) and all(
-                n == 1 or (axis in free and (not is_known(shape[axis]) or n == shape[axis]))
-                for axis, n in placed.items()
+                axis in free and (not is_known(shape[axis]) or length == shape[axis])
+                for axis, length in varying.items()
             ):
                 return tuple(placed.get(axis, 1) for axis in every)
     fitting = tuple(shape[axis] if axis in free else 1 for axis in every)
@@ -47,6 +48,33 @@ def fill_shape(given: Sequence[int], spec: PadSpec, shape: Sequence[Size]) -> tu
         f"a value of shape {tuple(given)} does not broadcast over the unpadded axes; give one "
         f"element, a shape that broadcasts to {fitting}, or {{axis: (before, after)}}"
     )
+
+
+def shape_of_fill(value: Any, dtype: Any = None) -> tuple[int, ...]:
+    """The shape of an array of any library, or of nested lists, without reading its values."""
+    if hasattr(value, "shape"):
+        return tuple(value.shape)
+    # For records, a tuple of fields is one element.
+    if not isinstance(value, list | tuple) or getattr(dtype, "names", None):
+        return ()
+    return (len(value), *shape_of_fill(value[0])) if value else (0,)
+
+
+def reshaped_fill(value: Any, shape: Sequence[int]) -> Any:
+    """The same elements in another shape. Those of a list keep their own types."""
+    if hasattr(value, "reshape"):
+        return value.reshape(shape)
+    leaves = _leaves(value)
+    holder = np.empty(len(leaves), object)
+    for index, leaf in enumerate(leaves):
+        holder[index] = leaf
+    return holder.reshape(shape).tolist()
+
+
+def _leaves(value: Any) -> list[Any]:
+    if not shape_of_fill(value):
+        return [value]
+    return [leaf for entry in value for leaf in _leaves(entry)]
 
 
 def cast_fill(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -86,9 +114,11 @@ def check_bare(value: Any) -> None:
 
 def unit_of(value: Any) -> Any:
     """The unit of any library's quantity, or None. A label, such as a time's "ns", is no unit."""
-    value = getattr(value, "data", None) if hasattr(value, "dims") else value  # as xarray's hold it
+    if hasattr(value, "dims"):  # xarray holds a quantity as its data
+        value = getattr(value, "data", None)
     unit = getattr(value, "unit", None)
-    unit = getattr(value, "units", None) if unit is None else unit
+    if unit is None:
+        unit = getattr(value, "units", None)
     return None if isinstance(unit, str) or not hasattr(value, "__array__") else unit
 
 
@@ -100,7 +130,9 @@ def is_unitless(value: Any) -> bool:
 def _is_missing_text(value: Any, dtype: np.dtype[Any]) -> bool:
     """Whether `value` is what a StringDType has for a missing string."""
     missing = getattr(dtype, "na_object", dtype)
-    return value is missing or all(isinstance(v, float) and math.isnan(v) for v in (value, missing))
+    if value is missing:
+        return True
+    return all(isinstance(each, float) and math.isnan(each) for each in (value, missing))
 
 
 def _cast_records(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -131,9 +163,8 @@ def _cast_element(element: Any, dtype: np.dtype[Any]) -> Any:
         return _cast_bytes(element, dtype)
     is_scalar = getattr(element, "ndim", None) == 0 and hasattr(element, "item")
     number = element.item() if is_scalar else element
-    if not isinstance(number, numbers.Number) or isinstance(
-        element, np.datetime64 | np.timedelta64
-    ):
+    is_time = isinstance(element, np.datetime64 | np.timedelta64)
+    if is_time or not isinstance(number, numbers.Number):
         raise TypeError(f"the value for {dtype} data must be a number, not {brief(element)}")
     return _cast_number(number, dtype)
 

@@ -1,4 +1,4 @@
-"""The definition of a pad, one element at a time. Slow: it is what all else is tested against."""
+"""Define a pad, one element at a time. It is slow, and all else is tested against it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

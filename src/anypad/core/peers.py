@@ -1,4 +1,4 @@
-"""The libraries that anypad works with: whether one is recent enough, and its private names."""
+"""Check that an installed library is recent enough, and look up its private names."""
 
 import pkgutil
 import re
@@ -36,7 +36,9 @@ def lower_bounds(extras: str) -> Iterator[tuple[str, str, str]]:
                 continue
             if package == "anypad":
                 yield from lower_bounds(inner)
-            elif oldest := re.search(r">=([\d.]+)", bounds):
+                continue
+            oldest = re.search(r">=([\d.]+)", bounds)
+            if oldest:
                 yield package, oldest[1], extra
 
 
@@ -47,7 +49,7 @@ def _numbers(version: str) -> tuple[int, ...]:
 
 
 def private(path: str, instead: Any = None) -> Any:
-    """A peer's private name, as `module:attribute`. Without `instead`, a lost one fails in use."""
+    """Look up `module:attribute`. If it is gone, give `instead`, or a function that raises."""
 
     def lost(*args: object, **options: object) -> NoReturn:
         raise lost_name(path)
@@ -59,7 +61,7 @@ def private(path: str, instead: Any = None) -> Any:
 
 
 def require_names(*paths: str) -> None:
-    """For names that anypad replaces, where a lost one would otherwise go unnoticed."""
+    """Raise if one is gone. It is for names that anypad replaces, and so would never call."""
     for path in paths:
         try:
             pkgutil.resolve_name(path)

@@ -141,7 +141,8 @@ def _check_axis(pad: AxisPad, length: int) -> None:
     start, stop = pad.window(length)
     copying = [mode for mode in pad.modes if mode != "constant"]
     if copying and size > 0 and start >= stop:
-        cause, way_out = ("is empty", "") if length == 0 else ("is cropped away", "crop less, or ")
+        cause = "is empty" if length == 0 else "is cropped away"
+        way_out = "" if length == 0 else "crop less, or "
         raise PadError(
             f"axis {pad.axis} {cause}, so mode '{copying[0]}' has nothing to copy; "
             f"{way_out}use mode 'constant'"

@@ -1,4 +1,4 @@
-"""A window that slides along one axis, as in a convolution or a pool, and the widths it implies."""
+"""Compute the widths that a sliding window implies, as in a convolution or a pool."""
 
 from dataclasses import dataclass
 

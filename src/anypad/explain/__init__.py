@@ -1,4 +1,4 @@
-"""One pad, said in every convention."""
+"""`anypad.explain`: draw one pad, and spell it in every convention."""
 
 import numbers
 from collections.abc import Callable, Iterator, Mapping

@@ -1,4 +1,4 @@
-"""The conventions that have no drop-in: anypad's own, scipy.ndimage's, Core ML's and TVM's."""
+"""Read and spell the conventions with no drop-in: anypad, scipy.ndimage, Core ML and TVM."""
 
 from dataclasses import replace
 from typing import Any

@@ -1,4 +1,4 @@
-"""Numbers as people type them: with or without brackets, commas or spaces."""
+"""Parse numbers as people type them: with or without brackets, commas or spaces."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""A small picture of where each element of the result comes from."""
+"""Draw a small picture of where each element of the result comes from."""
 
 from typing import NamedTuple
 
@@ -62,7 +62,8 @@ def _places(pad: AxisPad, length: int) -> list[_Place | str]:
     ):
         if part and places:
             places.append(_EDGE)
-        for i in part if len(part) <= most else [*part[:head], None, *part[-tail:]]:
+        shown = part if len(part) <= most else [*part[:head], None, *part[-tail:]]
+        for i in shown:
             places.append(_GAP if i is None else _Place(source(pad, length, i), in_border))
     return places
 

@@ -1,1 +1,1 @@
-"""From a pad and what a target can do, to a strategy, and from that to the target's operators."""
+"""Write a pad in the operators that a target can run: `choose` picks how, and `emit` does it."""

@@ -1,4 +1,4 @@
-"""The few operators that any pad can be written in."""
+"""Define the few operators that any pad can be written in."""
 
 from collections.abc import Sequence
 from typing import Literal, Protocol, TypeAlias, TypeVar

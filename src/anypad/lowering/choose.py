@@ -1,4 +1,4 @@
-"""The cheapest way for a target to run a pad that is right at every size."""
+"""Choose the cheapest way for a target to run a pad that is right at every size."""
 
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -10,7 +10,7 @@ from anypad.lowering.target import Site, Target
 
 
 class Rung(Enum):
-    """How one step is done. The values are the words of a report."""
+    """A way to do one step, from the cheapest down. The values are the words of a report."""
 
     CROP = "slice"
     SPREAD = "gather with interior fills"
@@ -36,12 +36,13 @@ class Strategy:
         parts = []
         for step in self.steps:
             axes = ", ".join(str(pad.axis) for pad in step.spec.axes)
-            parts.append(f"{step.rung.value} ({'axes' if ',' in axes else 'axis'} {axes})")
+            noun = "axes" if len(step.spec.axes) > 1 else "axis"
+            parts.append(f"{step.rung.value} ({noun} {axes})")
         return ", then ".join(parts) or "remove it: it does nothing"
 
 
 def choose(site: Site, target: Target) -> Strategy:
-    """Go down the ladder, axis by axis. Raises PadError if the known sizes allow no result."""
+    """Pick each axis's cheapest rung. Raises PadError if the known sizes allow no result."""
     pads = site.spec.active
     if any(is_zero(length) for length in site.spec.output_shape(site.shape, site.sizes)):
         # There is nothing to copy, and runtimes stumble over copying modes on empty tensors.
@@ -54,7 +55,7 @@ def choose(site: Site, target: Target) -> Strategy:
     # Crops commute with the pads of other axes, so they can all go first or last.
     first, middle, last = [], [], []
     for pad in pads:
-        if pad.mode_after:  # whether it crops is not known, or else it does not
+        if pad.mode_after:  # it is one step, since it is never known to crop
             middle.append(pad)
             continue
         crop, grow = _split(pad, site)
@@ -72,14 +73,16 @@ def choose(site: Site, target: Target) -> Strategy:
 
     steps = [Step(Rung.CROP, PadSpec(tuple(first)))] if first else []
     site = _after(site, PadSpec(tuple(first)))
-    start = site  # as the last step found it
+    start = site  # the data before the last step, which a native pad may yet join
     for pad in middle:
         if pad.interior and not _runs(site, target, (pad,)):
             steps.append(Step(Rung.SPREAD, PadSpec((replace(pad, before=0, after=0),))))
             site, pad = _after(site, steps[-1].spec), replace(pad, interior=0)
         if pad.idle:
             continue
-        joined = (*steps[-1].spec.axes, pad) if steps and steps[-1].rung is Rung.NATIVE else ()
+        joined: tuple[AxisPad, ...] = ()
+        if steps and steps[-1].rung is Rung.NATIVE:
+            joined = (*steps[-1].spec.axes, pad)
         if joined and _runs(start, target, joined):
             steps[-1] = Step(Rung.NATIVE, PadSpec(joined))
         else:

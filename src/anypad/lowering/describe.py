@@ -1,4 +1,4 @@
-"""A pad in plain words, for reports."""
+"""Describe a pad in plain words, for reports."""
 
 from anypad.core.sizes import Size
 from anypad.core.spec import PadSpec
@@ -13,7 +13,7 @@ def describe(site: Site) -> str:
     if not pads:
         return "no padding"
     modes = " and ".join(dict.fromkeys(mode for pad in pads for mode in pad.modes))
-    if "constant" in modes and site.fills:
+    if any(pad.has_fill for pad in pads) and site.fills:
         fills = ("(run-time fill)" if fill is None else str(fill) for fill in site.fills)
         modes += " " + ", ".join(fills)
     return f"{modes}: {widths_in_words(site.spec)}"
@@ -21,7 +21,7 @@ def describe(site: Site) -> str:
 
 def widths_in_words(spec: PadSpec) -> str:
     return ", ".join(
-        f"axis {p.axis} by ({_width(p.before)}, {_width(p.after)})" for p in spec.active
+        f"axis {pad.axis} by ({_width(pad.before)}, {_width(pad.after)})" for pad in spec.active
     )
 
 

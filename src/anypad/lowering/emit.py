@@ -1,4 +1,4 @@
-"""A strategy, written out with a builder's operators."""
+"""Write out a chosen strategy with a builder's operators."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,6 +27,8 @@ def emit(strategy: Strategy, site: Site, builder: Builder[T], x: T) -> T:
 
 @dataclass(frozen=True)
 class _Axis(Generic[T]):
+    """Emits the pad of one axis of `x`. A `side` is 0 before the data, and 1 after it."""
+
     builder: Builder[T]
     sizes: Arithmetic
     x: T
@@ -98,7 +100,9 @@ class _Axis(Generic[T]):
 
     def _from_end(self, count: Size) -> Size | None:
         # A negative constant needs no shape arithmetic, but a symbolic count may be 0.
-        return (-count or None) if is_known(count) else self.length - count
+        if not is_known(count):
+            return self.length - count
+        return -count if count else None
 
     def _slice(self, start: Size, stop: Size | None) -> T:
         return self.builder.slice(self.x, self.pad.axis, start, stop)

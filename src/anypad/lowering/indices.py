@@ -1,4 +1,4 @@
-"""The index formula of each mode, on whole vectors and with no branch on a size."""
+"""Compute the indices that a pad gathers, on whole vectors and with no branch on a size."""
 
 from collections.abc import Callable
 from typing import Any, Generic, assert_never
@@ -124,4 +124,5 @@ def spread_indices(builder: Builder[T], sizes: Arithmetic, pad: AxisPad, length:
 
 
 def _fold(phase: _Vector[T], turn: Size) -> _Vector[T]:
+    """The smaller of `phase` and `turn - phase`, which is where a mirror reads."""
     return phase.apply("min", phase.apply("mul", -1).apply("add", turn))

@@ -1,4 +1,4 @@
-"""What a target can do: a function from a pad in its setting to a verdict."""
+"""Describe what a target can do, as a function from a pad and its data to a verdict."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Verdict:
     status: Status
     reason: str = ""
     name: str = ""
-    """What a user who knows better accepts, to clear it. Empty if nothing clears it."""
+    """The name that a user gives to `accept` to clear it. Empty if it cannot be cleared."""
     unmeasured: bool = False
     """See `Finding.unmeasured`."""
 
@@ -41,7 +41,7 @@ _WORST_FIRST = (Status.REFUSED, Status.WRONG, Status.CONDITIONAL, Status.UNKNOWN
 
 
 Operator: TypeAlias = Literal["slice", "repeat", "empty repeat", "empty border"]
-"""What a rewrite can do without, by gathering.
+"""An operator that a target may lack, and that a gather then stands in for.
 
 An empty repeat is one to the length 0. An empty border is one of data that a crop left empty,
 which is valid where the whole result is empty.
@@ -63,12 +63,16 @@ class Target:
 
 def need(site: Site, low: Size, high: Size, status: Status, effect: str, cause: str) -> Verdict:
     """The verdict on a target that needs `low <= high`: certain, or with its condition."""
-    if (found := status_unless(site.sizes, low, high, status)) is Status.RUNS:
+    found = status_unless(site.sizes, low, high, status)
+    if found is Status.RUNS:
         return RUNS
-    return Verdict(found, f"{effect}{' if' if found is Status.CONDITIONAL else ':'} {cause}")
+    if found is Status.CONDITIONAL:
+        return Verdict(found, f"{effect} if {cause}")
+    return Verdict(found, f"{effect}: {cause}")
 
 
 def status_unless(sizes: Arithmetic, low: Size, high: Size, status: Status) -> Status:
+    """RUNS if `low <= high` at every size, `status` if at none, and else CONDITIONAL."""
     if sizes.proves(low, high):
         return Status.RUNS
     return status if sizes.proves(high + 1, low) else Status.CONDITIONAL

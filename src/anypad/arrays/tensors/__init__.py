@@ -1,4 +1,4 @@
-"""torch tensors: a kernel where their memory is in reach, and torch's own operators elsewhere."""
+"""Pad torch tensors: by a kernel where it can read their memory, else by torch's operators."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from anypad.arrays.tensors import cpu, hooks, lowered, native, quantized, shortcut
-from anypad.arrays.tensors.dimensions import Dimensions, shape
+from anypad.arrays.tensors.assertions import AssertingDimensions, with_crops_checked
+from anypad.arrays.tensors.dimensions import shape
 from anypad.arrays.tensors.fills import tensor_fill
 from anypad.arrays.tensors.memory import in_reach
 from anypad.arrays.validation import check_out
@@ -16,7 +17,7 @@ from anypad.core.spec import PadSpec
 
 __all__ = ["pad", "shape", "sizes", "stack", "trues"]
 
-sizes = Dimensions()
+sizes = AssertingDimensions()
 shortcut.register()
 
 
@@ -39,7 +40,7 @@ def pad(x: torch.Tensor, spec: PadSpec, fills: Sequence[Any], out: Any = None) -
         check_out(out, padded, x.dtype, x.device)
         return cpu.write(x, spec, cast, out)
     if kernel is None:
-        y = lowered.pad(x, spec, cast, lengths, sizes)
+        y = lowered.pad(with_crops_checked(x, spec, lengths), spec, cast, lengths, sizes)
     else:
         y = native.pad(x, spec, cast, padded, kernel)
     if out is None:

@@ -1,4 +1,4 @@
-"""CPU tensors on the native kernel, through NumPy views of their memory."""
+"""Run the C++ kernel on CPU tensors, through NumPy views of their memory."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -34,4 +34,6 @@ def write(x: torch.Tensor, spec: PadSpec, fills: Sequence[Fill], out: torch.Tens
 
 
 def _arrays(fills: Sequence[Fill]) -> list[Any]:
-    return [typed_view(resolved(f)) if isinstance(f, torch.Tensor) else f for f in fills]
+    return [
+        typed_view(resolved(fill)) if isinstance(fill, torch.Tensor) else fill for fill in fills
+    ]

@@ -1,4 +1,4 @@
-"""A user's fill for a tensor: a NumPy array where its value is known, or else a tensor."""
+"""Cast a user's fill for a tensor: to a NumPy array if its value is known, else to a tensor."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias, cast
@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from anypad.arrays.tensors.memory import in_reach, numpy_dtype, resolved, typed_view, untraced
-from anypad.arrays.validation import check_unread_fill, nests
+from anypad.arrays.validation import check_unread_fill, nests, stacked_fill
 from anypad.core.fills import cast_fill, fill_shape, numpy_fill
 from anypad.core.sizes import Size
 from anypad.core.spec import PadSpec
@@ -22,7 +22,7 @@ def tensor_fill(value: Any, x: torch.Tensor, spec: PadSpec, shape: Sequence[Size
     if isinstance(value, torch.SymInt) and _holds(x.dtype, value):
         value = torch.full((), cast(int, value), dtype=x.dtype, device=x.device)
     elif nests(value, torch.is_tensor):
-        value = _stacked(value, x, dtype)
+        value = stacked_fill(value, lambda entry: _as_tensor(entry, x, dtype), torch.stack)
     elif isinstance(value, list | tuple):
         value = [_specialized(entry) for entry in value]
     if not isinstance(value, torch.Tensor):
@@ -33,13 +33,6 @@ def tensor_fill(value: Any, x: torch.Tensor, spec: PadSpec, shape: Sequence[Size
     # A trace would freeze the lengths in `placed`, and follows those of `value.shape`.
     lengths = (value.shape[axis] for axis, n in enumerate(given) if n != 1)
     return _as_tensor(value, x, dtype).reshape([1 if n == 1 else next(lengths) for n in placed])
-
-
-def _stacked(value: Any, x: torch.Tensor, dtype: np.dtype[Any]) -> torch.Tensor:
-    """Each entry is cast alone: their common type might round one."""
-    if isinstance(value, list | tuple):
-        return torch.stack([_stacked(entry, x, dtype) for entry in value])
-    return _as_tensor(value, x, dtype)
 
 
 def constant(values: Fill, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
@@ -67,7 +60,7 @@ def _check_cast(value: torch.Tensor, dtype: np.dtype[Any]) -> None:
 
 
 def _holds(dtype: torch.dtype, number: Any) -> bool:
-    """Asked of a symbol, this guards on the type's range and not on the number."""
+    """Whether the type holds an integer. For a symbol, it guards on the range, not the number."""
     if dtype in (torch.int64, torch.float32, torch.float64):
         return True
     if numpy_dtype(dtype).kind not in "iu":

@@ -1,4 +1,4 @@
-"""A public function as one node of a graph from `torch.compile` or `torch.fx`.
+"""Enter a public function as one node in a graph of `torch.compile` or `torch.fx`.
 
 Dynamo would otherwise trace anypad's own Python, where it shows a symbolic size as an `int`. The
 compiler runs the node later, and records its operators. Importing this module loads Dynamo.
@@ -14,7 +14,8 @@ def record(module: str, name: str, /, *args: Any, **options: Any) -> Any:
     x = args[0]
     if isinstance(x, torch.fx.Proxy):
         return x.tracer.create_proxy("call_function", _find(module, name), args, options)
-    if isinstance(x[0] if isinstance(x, list | tuple) and x else x, torch.Tensor):
+    first = x[0] if isinstance(x, list | tuple) and x else x
+    if isinstance(first, torch.Tensor):
         return call_in_graph(module, name, *args, **options)
     return _call_outside(module, name, *args, **options)
 

@@ -67,3 +67,5 @@ OUTPUT_PADDING_METHOD = "_output_padding"
 """The method of torch's transposed convolutions that turns `output_size` into an output padding."""
 REPLICATE_METHOD = "_replicate_for_data_parallel"
 """The method of a module that makes DataParallel's shallow copy of it."""
+guard_or_raise = private("torch:_check_with")
+assert_in_graph = private("torch:ops.aten._assert_scalar.default")

@@ -1,4 +1,4 @@
-"""What torch lends the kernel: its tensors' memory, its allocator and its threads."""
+"""Give the C++ kernel access to torch's tensors, allocator and threads."""
 
 import ctypes
 import sys
@@ -15,7 +15,7 @@ from anypad.kernel import fallback
 
 
 def _address(name: str) -> int:
-    """Of a function in torch's stable C interface. With 0, the kernel uses its own threads."""
+    """Find a function of torch's stable C interface. With 0, the kernel uses its own threads."""
     # Windows does not look for a name in the libraries that a library depends on.
     windows = Path(torch.__file__).parent / "lib" / "torch_cpu.dll"
     try:

@@ -1,4 +1,4 @@
-"""A pad in torch's own operators: for capture, transforms, subclasses and other devices."""
+"""Pad with torch's own operators: for capture, transforms, subclasses and other devices."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -41,17 +41,17 @@ def pad(
     if x.dtype in _WIDER and (hooks.is_tracing() or torch.compiler.is_exporting()):
         wider = _WIDER[x.dtype]
         cast = [
-            f.to(wider) if isinstance(f, torch.Tensor) else f.astype(numpy_dtype(wider))
-            for f in fills
+            fill.to(wider) if isinstance(fill, torch.Tensor) else fill.astype(numpy_dtype(wider))
+            for fill in fills
         ]
         return pad(x.to(wider), spec, cast, shape, sizes).to(x.dtype)
     if x.dtype not in _COMPLETE and not x.requires_grad:
         bits = BITS[x.itemsize]
         raw = [
-            f.resolve_conj().view(bits)
-            if isinstance(f, torch.Tensor)
-            else f.view(numpy_dtype(bits))
-            for f in fills
+            fill.resolve_conj().view(bits)
+            if isinstance(fill, torch.Tensor)
+            else fill.view(numpy_dtype(bits))
+            for fill in fills
         ]
         return pad(x.resolve_conj().view(bits), spec, raw, shape, sizes).view(x.dtype)
     site = Site(spec, tuple(shape), sizes=sizes)
@@ -92,6 +92,7 @@ def _choose_without_guards(site: Site, target: Target) -> Strategy:
 
 
 def _in_order_of(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    """`y` with the memory order of `x`. An exported graph has no memory order."""
     if hooks.is_tracing() or torch.compiler.is_exporting():
         return y
     if not is_known(*x.shape, *y.shape):
@@ -144,7 +145,8 @@ class _Builder:
     def pad(self, x: torch.Tensor, spec: PadSpec) -> torch.Tensor:
         first, widths = spec.axes[0], {pad.axis: (pad.before, pad.after) for pad in spec.axes}
         span = x.ndim - first.axis if first.mode == "constant" else _span(spec, x.ndim)
-        flat = [value_of(w) for i in range(span) for w in widths.get(x.ndim - 1 - i, (0, 0))]
+        axes = reversed(range(x.ndim - span, x.ndim))
+        flat = [value_of(width) for axis in axes for width in widths.get(axis, (0, 0))]
         # Not `F.pad`: a user may have patched anypad over it.
         if first.mode == "constant":
             fill = self.fills[first.fills[0]].item()

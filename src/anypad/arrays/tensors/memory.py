@@ -1,4 +1,4 @@
-"""Whether a kernel may read a tensor's memory, and that memory as a NumPy array."""
+"""Tell whether a kernel may read a tensor's memory, and view that memory as a NumPy array."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -31,12 +31,12 @@ def is_watched() -> bool:
 
 
 def in_reach(x: torch.Tensor) -> bool:
-    """Whether `x` is no more than its memory."""
+    """Whether a kernel may read `x`: it is a plain tensor, and nothing records its operators."""
     return type(x) in PLAIN_TYPES and not is_watched() and hooks.has_storage(x)
 
 
 def typed_view(x: torch.Tensor) -> NDArray[Any]:
-    """Not `x.numpy()`, after which the storage of `x` can never be resized."""
+    """The memory of `x` as an array. After `x.numpy()`, its storage could never be resized."""
     dtype = numpy_dtype(x.dtype)
     array = view(x.view(BITS[x.itemsize]) if dtype.type is np.void else x)
     return array if array.dtype is dtype else array.view(dtype)
@@ -75,12 +75,12 @@ def memory_order(x: torch.Tensor) -> list[int]:
 
 
 def resolved(x: torch.Tensor) -> torch.Tensor:
-    """With its values in its memory: torch may keep a conjugate, a sign or zeros as a flag."""
+    """`x` with its values in its memory. torch may keep a conjugate, a sign or zeros as a flag."""
     return x.clone() if x.is_conj() or x.is_neg() or hooks.is_flagged_as_zeros(x) else x
 
 
 def allocated(empty: Callable[[Sequence[int]], torch.Tensor], shape: Sequence[int]) -> torch.Tensor:
-    """On the CPU, where torch has no class of error for it."""
+    """`empty(shape)`, or a MemoryError: torch has no class of error for that on the CPU."""
     try:
         return empty(shape)
     except RuntimeError as error:

@@ -1,4 +1,4 @@
-"""A pad by one of anypad's kernels, and its gradient."""
+"""Pad a tensor with one of anypad's kernels, and give autograd its gradient."""
 
 import os
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ def kernel_for(x: torch.Tensor) -> Kernel | None:
 def pad(
     x: torch.Tensor, spec: PadSpec, fills: Sequence[Fill], shape: Sequence[int], kernel: Kernel
 ) -> Any:
-    """No fill may need a gradient."""
+    """Pad `x` to `shape` with this kernel. No fill may need a gradient."""
     y = allocated(partial(empty_like, x), shape) if x.is_cpu else empty_like(x, shape)
     kernel.pad_into(resolved(x.detach()), spec, fills, y)
     return with_gradient(x, y, spec) if x.requires_grad and torch.is_grad_enabled() else y
@@ -82,11 +82,12 @@ class _Gradient(torch.autograd.Function):
 
 
 def gradient(grad: torch.Tensor, spec: PadSpec, shape: Sequence[int]) -> Any:
-    """Of a pad, for data of this shape. It can be differentiated again."""
+    """The gradient of a pad for data of this shape. It can be differentiated again."""
     again = grad.requires_grad and torch.is_grad_enabled()
-    usual = not again and type(grad) is torch.Tensor
-    if usual and (out := try_gradient_tensor(grad, pads_of(spec), tuple(shape))) is not None:
-        return out
+    if not again and type(grad) is torch.Tensor:
+        out = try_gradient_tensor(grad, pads_of(spec), tuple(shape))
+        if out is not None:
+            return out
     kernel = kernel_for(grad)
     if kernel is None or grad.dtype not in _SUMMED:
         return _gradient_by_operators(grad, spec, shape)
@@ -101,11 +102,9 @@ def gradient(grad: torch.Tensor, spec: PadSpec, shape: Sequence[int]) -> Any:
 
 def _gradient_by_operators(grad: torch.Tensor, spec: PadSpec, shape: Sequence[int]) -> torch.Tensor:
     """For a backward pass that is batched or captured, or that has no native kernel."""
-    total = (
-        grad
-        if grad.dtype in (torch.float64, torch.cdouble)
-        else grad.to(torch.cfloat if grad.is_complex() else torch.float32)
-    )
+    total = grad
+    if grad.dtype not in (torch.float64, torch.cdouble):
+        total = grad.to(torch.cfloat if grad.is_complex() else torch.float32)
     for pad in spec.active:
         length, lengths = shape[pad.axis], list(total.shape)
         # The gradients of the fills gather in one more element, which is then dropped.

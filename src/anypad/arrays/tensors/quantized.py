@@ -1,4 +1,4 @@
-"""Quantized tensors: their integers are padded, and a fill is a real value."""
+"""Pad quantized tensors. Their integers are padded, and a fill is a real value."""
 
 from collections.abc import Sequence
 from typing import Any
