@@ -1,4 +1,4 @@
-"""What the analysis records about a value."""
+"""The facts that the analysis records about a value: its type, its shape and its content."""
 
 import math
 from dataclasses import dataclass
@@ -9,27 +9,27 @@ from numpy.typing import NDArray
 
 from anypad.core.sizes import Size, is_known
 from anypad.sizes.reals import NotUnderstood
-from anypad.sizes.symbols import Bound
+from anypad.sizes.bounds import Bound
 
 LARGEST_FOLDED = 65_536
 """The most elements in a constant that is computed ahead of the run."""
 LARGEST_SYMBOLIC = 128
 """The most elements in a tensor that is followed as expressions: two widths for 64 axes."""
 LONGEST_AXIS = 2**31 - 1
-"""Taken for granted of each length, and each run-time integer, that has no stated end."""
+"""A length or a run-time integer with no stated upper end is taken to be at most this."""
 LARGE_DIVISION = "a large division"
 """Among a fact's operators: a Div or Mod whose dividend may pass 2**24 at everyday lengths."""
 
 
 @dataclass(frozen=True)
-class Span:
+class Bounded:
     """A length of which a rule knows only the bounds."""
 
     low: Bound
     high: Bound = math.inf
 
 
-Length: TypeAlias = Size | Span | None
+Length: TypeAlias = Size | Bounded | None
 
 
 @dataclass

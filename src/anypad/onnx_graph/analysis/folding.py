@@ -1,4 +1,4 @@
-"""The content of a node's result, from the content of its operands."""
+"""Fold a node: compute the content of its result from constant or symbolic operands."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -56,7 +56,8 @@ def constant_of(node: ir.Node) -> ir.TensorProtocol | None:
     """The tensor of a Constant node, in any of its spellings."""
     if len(node.attributes) != 1 or not next(iter(node.attributes)).startswith("value"):
         return None
-    if (plain := node.attributes.get("value")) is not None:  # Much quicker than the general way.
+    plain = node.attributes.get("value")
+    if plain is not None:  # Much quicker than the general way.
         return plain.value if plain.type == ir.AttributeType.TENSOR else None
     return ir.convenience.get_const_tensor(node.outputs[0])
 
@@ -65,7 +66,8 @@ def integers(node: ir.Node, inputs: Sequence[Fact | None], index: int, name: str
     """An operand that was an attribute in older opsets, as a list. None if it is absent."""
     if name in node.attributes:
         return list(node.attributes[name].as_ints())
-    if index >= len(inputs) or (fact := inputs[index]) is None:
+    fact = inputs[index] if index < len(inputs) else None
+    if fact is None:
         return None
     if fact.content is None:
         raise NotUnderstood
@@ -89,8 +91,7 @@ def _evaluate(node: ir.Node, inputs: Sequence[Fact | None], result: Fact, opset:
     if op in ("Shape", "Size") and first.shape is not None:
         part = slice(node.attributes.get_int("start"), node.attributes.get_int("end"))
         return np.array(first.shape[part] if op == "Shape" else _count(first.shape), object)
-    if (data := first.content) is None:
-        raise NotUnderstood
+    data = _content(first)
     match op:
         case "Identity" | "Reshape" | "Squeeze" | "Unsqueeze" | "Flatten":
             return data.reshape(result.shape)
@@ -177,6 +178,7 @@ def _cast(data: Array, dtype: ir.DataType | None) -> Array:
 
 
 def _lift(array: Array) -> Array:
+    """An array of the objects that `scalars` computes with."""
     if array.size > LARGEST_SYMBOLIC:
         raise NotUnderstood
     if array.dtype == object:
@@ -185,18 +187,25 @@ def _lift(array: Array) -> Array:
 
 
 def _map(function: Callable[..., Any], *operands: Array) -> Array:
+    """Apply a function to each element, with broadcasting, while the results stay small."""
     spread = np.broadcast(*map(_lift, operands))
     if spread.size > LARGEST_SYMBOLIC:
         raise NotUnderstood
     results = [function(*elements) for elements in spread]
     for x in results:
-        size = x.value if isinstance(x, Real) else x.margin if isinstance(x, Condition) else x
+        size = _size_in(x)
         if not isinstance(size, Symbolic):
             if abs(size) >= 2**63:
                 raise NotUnderstood
         elif complexity(size, _LONGEST_EXPRESSION) == _LONGEST_EXPRESSION:
             raise NotUnderstood
     return np.array(results, object).reshape(spread.shape)
+
+
+def _size_in(element: Any) -> Any:
+    if isinstance(element, Real):
+        return element.value
+    return element.margin if isinstance(element, Condition) else element
 
 
 def _settle(content: Array, dtype: ir.DataType | None) -> Array:
@@ -221,7 +230,8 @@ def _run(node: ir.Node, operands: Sequence[Array | None], opset: int) -> Array:
             outputs: Any = ReferenceEvaluator(proto, {"": opset}).run(None, feed)
     except Exception as error:  # The reference raises whatever its NumPy code meets.
         raise NotUnderstood from error
-    if (content := np.asarray(outputs[0])).dtype == object:
+    content = np.asarray(outputs[0])
+    if content.dtype == object:
         raise NotUnderstood
     if node.op_type in ("Pow", "CumSum", "ReduceProd", "ReduceSum", "Sum"):
         # The method or the order decides how these round, unless all is small and whole.

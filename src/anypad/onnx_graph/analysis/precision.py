@@ -1,4 +1,4 @@
-"""Whether a tensor's type holds the expressions that were worked out for it."""
+"""Check that a tensor's type can hold its expressions without rounding or overflow."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,8 +8,9 @@ import onnx_ir as ir
 from anypad.core.sizes import Size
 from anypad.onnx_graph.analysis.facts import LONGEST_AXIS, Dimension, Fact, Origin
 from anypad.onnx_graph.analysis.scalars import ELEMENTWISE, Condition
+from anypad.sizes.bounds import Bound
 from anypad.sizes.reals import FLOAT32_EXACT, NotUnderstood, Real
-from anypad.sizes.symbols import Bound, Symbolic, bounds, denominator, operation, terms, unknowns
+from anypad.sizes.symbols import Symbolic, bounds, denominator, operation, terms, unknowns
 
 _EXACT = {
     ir.DataType.INT64: 2**63,
@@ -17,7 +18,7 @@ _EXACT = {
     ir.DataType.INT32: 2**31,
     ir.DataType.FLOAT: FLOAT32_EXACT,
 }
-# A steeper one, like `n * 22050`, overflows or rounds at everyday lengths.
+# An expression that grows faster than this, like `n * 22050`, overflows or rounds at everyday lengths.
 _STEEPEST = 8
 
 
@@ -30,7 +31,7 @@ def exact_below(fact: Fact, origins: Mapping[Symbolic, Origin]) -> float:
     for x in fact.content.flat:
         if isinstance(x, Condition):
             raise NotUnderstood
-        size = x.value * denominator(x.value) if isinstance(x, Real) else x
+        size = x.ratio()[0] if isinstance(x, Real) else x
         low, high = bounds(size)
         if (-room <= low and high < room) or (room > 2**31 and _peak(size, LONGEST_AXIS) < room):
             continue
@@ -41,7 +42,8 @@ def exact_below(fact: Fact, origins: Mapping[Symbolic, Origin]) -> float:
         if not all(isinstance(origins.get(symbol), Dimension) for symbol in open_ended):
             raise NotUnderstood
         fitting = (room // k for k in range(1, 2 * _STEEPEST + 1))
-        if not (longest := next((n for n in fitting if _peak(size, n - 1) < room), 0)):
+        longest = next((n for n in fitting if _peak(size, n - 1) < room), None)
+        if longest is None:
             raise NotUnderstood
         limit = min(limit, longest)
     return limit
@@ -56,7 +58,7 @@ def may_be_vast(node: ir.Node, inputs: Sequence[Fact | None], result: Fact) -> b
 
 
 def regroups_a_vast_value(node: ir.Node, inputs: Sequence[Fact | None]) -> bool:
-    """`3 * (v % 7) % 7` is `3 * v % 7` only while `3 * v` fits."""
+    """Whether simplifying this node may overflow: `3 * (v % 7) % 7` is `3 * v % 7` only if that fits."""
     computes = node.op_type in ELEMENTWISE or node.op_type in ("Clip", "Mod", "Range")
     return computes and any(fact.vast for fact in inputs if fact is not None)
 
@@ -77,8 +79,10 @@ def _peak(size: Size, longest: int) -> Bound:
 
 def _factor_peak(factor: Symbolic, longest: int) -> Bound:
     low, high = bounds(factor)
-    if (peak := max(-low, high)) < math.inf:
+    peak = max(-low, high)
+    if peak < math.inf:
         return peak
-    if (found := operation(factor)) is None:
+    found = operation(factor)
+    if found is None:
         return max(longest, low, -high)
     return max(_peak(operand, longest) for operand in found[1:])

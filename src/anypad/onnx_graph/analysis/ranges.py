@@ -1,4 +1,4 @@
-"""The sizes that a user states for a model's named axes."""
+"""Parse `dims`: the sizes that a user states for a model's named axes."""
 
 import math
 from collections.abc import Mapping

@@ -8,7 +8,7 @@ from typing import Any
 
 from anypad.core.sizes import Size, is_zero
 from anypad.sizes.reals import NotUnderstood, Real, truncate
-from anypad.sizes.symbols import SYMBOLS, denominator
+from anypad.sizes.symbols import SYMBOLS
 
 _most, _least, _proves = SYMBOLS.maximum, SYMBOLS.minimum, SYMBOLS.proves
 
@@ -86,7 +86,7 @@ def _difference(a: Any, b: Any) -> Size:
     """An integer with the sign of `a - b`."""
     whole = all(x.whole for x in (a, b) if isinstance(x, Real))
     a, b = (to_integer(x) if isinstance(x, Condition) else _exact(x) for x in (a, b))
-    return a - b if whole else (a - b) * denominator(a - b)
+    return a - b if whole else Real(a - b).ratio()[0]
 
 
 def _where(condition: Condition, a: Any, b: Any) -> Any:

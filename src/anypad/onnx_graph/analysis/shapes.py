@@ -1,7 +1,7 @@
 """The rules that give the lengths of an operator's outputs. Nothing else may state a length.
 
 A rule speaks of the runs that succeed. It gives an expression only where runtimes agree on it, a
-`Span` where they agree on bounds, and else nothing. The fuzzer holds each rule against a runtime.
+`Bounded` where they agree on bounds, and else nothing. The fuzzer holds each rule against a runtime.
 """
 
 import math
@@ -15,7 +15,7 @@ import onnx_ir as ir
 
 from anypad.core.sizes import Size, is_known, is_zero
 from anypad.onnx_graph.analysis import windows
-from anypad.onnx_graph.analysis.facts import LONGEST_AXIS, Fact, Length, Span, shape_of
+from anypad.onnx_graph.analysis.facts import LONGEST_AXIS, Fact, Length, Bounded, shape_of
 from anypad.onnx_graph.analysis.folding import integers, slice_ranges
 from anypad.sizes.reals import NotUnderstood
 from anypad.sizes.symbols import SYMBOLS, bounds
@@ -24,7 +24,7 @@ Inputs: TypeAlias = Sequence[Fact | None]
 Shape: TypeAlias = Sequence[Length]
 DISPUTED = {*windows.OPERATORS, "Resize", "Slice", "Upsample"}
 """Where their rules give no expression, ONNX's inference may give one that a runtime does not."""
-_most, _least, _proves = SYMBOLS.maximum, SYMBOLS.minimum, SYMBOLS.proves
+_most, _proves = SYMBOLS.maximum, SYMBOLS.proves
 
 
 def output_shapes(node: ir.Node, inputs: Inputs) -> list[Shape]:
@@ -37,7 +37,8 @@ def output_shapes(node: ir.Node, inputs: Inputs) -> list[Shape]:
         return []  # An operand is not known, or the node is not valid.
 
 
-def _with(shape: Shape, axis: int, *lengths: Length) -> list[Length]:
+def _replaced(shape: Shape, axis: int, *lengths: Length) -> list[Length]:
+    """The shape with these lengths in the place of one axis."""
     axis = range(len(shape))[axis]
     return [*shape[:axis], *lengths, *shape[axis + 1 :]]
 
@@ -56,13 +57,13 @@ def _slice(node: ir.Node, inputs: Inputs) -> Shape:
             result[axis] = -(-_most(last - first, 0) // step)
         elif step > 0 or not is_known(start, stop) or stop >= LONGEST_AXIS:
             # Going backward, ONNX Runtime takes "to the end" for the start of the axis.
-            result[axis] = Span(0, bounds(length)[1])
+            result[axis] = Bounded(0, bounds(length)[1])
         elif is_known(length):
             result[axis] = len(range(length)[max(start, -length) : stop : step])
         elif start == -1 and stop <= -LONGEST_AXIS:
             result[axis] = -(-length // -step)
         else:
-            result[axis] = Span(0, bounds(length)[1])
+            result[axis] = Bounded(0, bounds(length)[1])
     return result
 
 
@@ -70,9 +71,7 @@ def _position(index: Size, length: Size) -> Size | None:
     # Exporters write "to the end" as the largest integer of 32 or 64 bits.
     if _proves(LONGEST_AXIS, index):
         return length
-    if _proves(0, index):
-        return _least(index, length)
-    return _most(index + length, 0) if _proves(index, -1) else None
+    return SYMBOLS.slice_bound(index, length)
 
 
 def _split(node: ir.Node, inputs: Inputs) -> list[Shape]:
@@ -81,16 +80,17 @@ def _split(node: ir.Node, inputs: Inputs) -> list[Shape]:
     if not parts:
         each = -(-shape[axis] // count)
         parts = [*[each] * (count - 1), shape[axis] - each * (count - 1)]
-    return [_with(shape, axis, part) for part in parts]
+    return [_replaced(shape, axis, part) for part in parts]
 
 
 def _concat(node: ir.Node, inputs: Inputs) -> Shape:
     shapes, axis = [shape_of(fact) for fact in inputs], node.attributes.get_int("axis", 1)
     agreed = [each[0] if len(set(each)) == 1 else None for each in zip(*shapes, strict=True)]
     # ONNX Runtime lets an empty operand differ on the other axes too.
-    if full := [shape for shape in shapes if all(_proves(1, length) for length in shape)]:
+    full = [shape for shape in shapes if all(_proves(1, length) for length in shape)]
+    if full:
         agreed = [min(each, key=lambda n: not is_known(n)) for each in zip(*full, strict=True)]
-    return _with(agreed, axis, sum(shape[axis] for shape in shapes))
+    return _replaced(agreed, axis, sum(shape[axis] for shape in shapes))
 
 
 def _reshape(node: ir.Node, inputs: Inputs) -> Shape:
@@ -104,11 +104,12 @@ def _reshape(node: ir.Node, inputs: Inputs) -> Shape:
         if _proves(1, length) or (_proves(0, length) and (not copies or length == own)):
             result.append(length)
         else:
-            result.append(own if is_zero(length) else Span(int(full)))
+            result.append(own if is_zero(length) else Bounded(int(full)))
     rest = [length for length, n in zip(result, asked, strict=True) if n != -1]
-    left_over = source is not None and len(rest) == len(asked) - 1
-    if left_over and (share := _quotient(list(source or ()), rest)) is not None:
-        result[asked.index(-1)] = share
+    if source is not None and len(rest) == len(asked) - 1:
+        left_over = _quotient(list(source), rest)
+        if left_over is not None:
+            result[asked.index(-1)] = left_over
     return result
 
 
@@ -116,7 +117,7 @@ def _quotient(lengths: list[Size], divisors: list[Any]) -> Size | None:
     """The product of the lengths over that of the divisors."""
     divisor = 1
     for each in divisors:
-        if each is None or isinstance(each, Span) or not _proves(1, each):
+        if each is None or isinstance(each, Bounded) or not _proves(1, each):
             return None
         if each in lengths:
             lengths.remove(each)
@@ -140,7 +141,8 @@ def _flatten(node: ir.Node, inputs: Inputs) -> Shape:
 
 def _squeeze(node: ir.Node, inputs: Inputs) -> Shape:
     shape = shape_of(inputs[0])
-    if axes := _axes(node, inputs, len(shape)):
+    axes = _axes(node, inputs, len(shape))
+    if axes:
         return [length for axis, length in enumerate(shape) if axis not in axes]
     listed = "axes" in node.attributes or any(fact is not None for fact in inputs[1:])
     if listed or not all(is_known(length) or _proves(2, length) for length in shape):
@@ -172,9 +174,10 @@ def _broadcast(*shapes: Sequence[Size]) -> list[Length]:
     for back in range(max(map(len, shapes)), 0, -1):
         given = (shape[-back] for shape in shapes if len(shape) >= back)
         lengths = [length for length in dict.fromkeys(given) if length != 1] or [1]
+        fixed = [length for length in lengths if is_known(length) and length > 1]
         if len(lengths) == 1:
             result.append(lengths[0])
-        elif fixed := [length for length in lengths if is_known(length) and length > 1]:
+        elif fixed:
             result.append(fixed[0])
         else:
             result.append(reduce(_most, lengths) if all(_proves(1, n) for n in lengths) else None)
@@ -199,12 +202,14 @@ def _expand(node: ir.Node, inputs: Inputs) -> Shape:
 
 def _matmul(node: ir.Node, inputs: Inputs) -> Shape:
     a, b = shape_of(inputs[0]), shape_of(inputs[1])
-    return [*_broadcast(a[:-2], b[:-2]), *a[-2:-1], *b[-1:] * (len(b) > 1)]
+    columns = b[-1:] if len(b) > 1 else ()
+    return [*_broadcast(a[:-2], b[:-2]), *a[-2:-1], *columns]
 
 
 def _gemm(node: ir.Node, inputs: Inputs) -> Shape:
-    turned = [bool(node.attributes.get_int(name)) for name in ("transA", "transB")]
-    return shape_of(inputs[0])[turned[0]], shape_of(inputs[1])[not turned[1]]
+    rows_axis = 1 if node.attributes.get_int("transA") else 0
+    columns_axis = 0 if node.attributes.get_int("transB") else 1
+    return shape_of(inputs[0])[rows_axis], shape_of(inputs[1])[columns_axis]
 
 
 def _reduce(node: ir.Node, inputs: Inputs) -> Shape:
@@ -215,7 +220,7 @@ def _reduce(node: ir.Node, inputs: Inputs) -> Shape:
         axes = _axes(node, inputs, len(shape))
         axes = axes if axes or get("noop_with_empty_axes") else set(range(len(shape)))
     # Some runtimes reduce an empty axis to an empty one.
-    reduced = {axis: 1 if _proves(1, shape[axis]) else Span(0, 1) for axis in axes}
+    reduced = {axis: 1 if _proves(1, shape[axis]) else Bounded(0, 1) for axis in axes}
     kept = get("keepdims", 1)
     return [reduced.get(axis, n) for axis, n in enumerate(shape) if kept or axis not in axes]
 
@@ -227,7 +232,8 @@ def _resize(node: ir.Node, inputs: Inputs) -> Shape:
         raise NotUnderstood
     axes = node.attributes.get_ints("axes") or range(len(shape))
     result: list[Length] = list(shape)
-    if sizes := integers(node, inputs, 3, ""):
+    sizes = integers(node, inputs, 3, "")
+    if sizes:
         for axis, size in zip(axes, sizes, strict=True):
             result[axis] = size
         return result
@@ -236,7 +242,7 @@ def _resize(node: ir.Node, inputs: Inputs) -> Shape:
     )
     for axis, scale in zip(axes, scales, strict=True):
         low, high = (_scaled(end, scale) for end in bounds(shape[axis]))
-        result[axis] = Span(min(low), max(high))
+        result[axis] = Bounded(min(low), max(high))
     return result
 
 
@@ -248,7 +254,7 @@ def _scaled(length: Any, scale: float) -> tuple[Any, ...]:
     return int(length * Fraction(scale)), int(np.float32(length) * np.float32(scale))
 
 
-def _blocks(node: ir.Node, inputs: Inputs) -> Shape:
+def _depth_and_space(node: ir.Node, inputs: Inputs) -> Shape:
     (batch, depth, *sides), size = shape_of(inputs[0]), node.attributes.get_int("blocksize", 1)
     if node.op_type == "DepthToSpace":
         return [batch, depth // size**2, *(side * size for side in sides)]
@@ -269,14 +275,19 @@ def _tile(node: ir.Node, inputs: Inputs) -> Shape:
     return [n * k for n, k in zip(shape_of(inputs[0]), integers(node, inputs, 1, ""), strict=True)]
 
 
-def _top(node: ir.Node, inputs: Inputs) -> Shape:
+def _top_k(node: ir.Node, inputs: Inputs) -> Shape:
     (count,) = integers(node, inputs, 1, "") or [node.attributes.get_int("k")]
-    return _with(shape_of(inputs[0]), node.attributes.get_int("axis", -1), count)
+    return _replaced(shape_of(inputs[0]), node.attributes.get_int("axis", -1), count)
 
 
-def _measure(node: ir.Node, inputs: Inputs) -> Shape:
+def _shape(node: ir.Node, inputs: Inputs) -> Shape:
     part = slice(node.attributes.get_int("start"), node.attributes.get_int("end"))
     return [len(shape_of(inputs[0])[part])]
+
+
+def _global_pool(node: ir.Node, inputs: Inputs) -> Shape:
+    shape = shape_of(inputs[0])
+    return [*shape[:2], *(1 for _ in shape[2:])]
 
 
 def _each(names: str, rule: Callable[[ir.Node, Inputs], Shape]) -> dict[str, Any]:
@@ -299,18 +310,15 @@ RULES: dict[str, Callable[[ir.Node, Inputs], Shape]] = {
     ),
     **_each("ArgMax ArgMin ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum", _reduce),
     **dict.fromkeys(windows.OPERATORS, windows.output_shape),
-    **_each(
-        "GlobalAveragePool GlobalMaxPool",
-        lambda node, facts: [*(shape := shape_of(facts[0]))[:2], *[1] * len(shape[2:])],
-    ),
+    **_each("GlobalAveragePool GlobalMaxPool", _global_pool),
     **_each("Resize Upsample", _resize),
-    **_each("DepthToSpace SpaceToDepth", _blocks),
+    **_each("DepthToSpace SpaceToDepth", _depth_and_space),
     **_each("GRU LSTM RNN", _recurrent),
     "Concat": _concat,
     "ConstantOfShape": lambda node, facts: integers(node, facts, 0, "shape"),
     "Expand": _expand,
     "Flatten": _flatten,
-    "Gather": lambda node, facts: _with(
+    "Gather": lambda node, facts: _replaced(
         shape_of(facts[0]), node.attributes.get_int("axis", 0), *shape_of(facts[1])
     ),
     "GatherElements": lambda node, facts: shape_of(facts[1]),
@@ -318,12 +326,12 @@ RULES: dict[str, Callable[[ir.Node, Inputs], Shape]] = {
     "MatMul": _matmul,
     "Range": _range,
     "Reshape": _reshape,
-    "Shape": _measure,
+    "Shape": _shape,
     "Size": lambda node, facts: (),
     "Slice": _slice,
     "Squeeze": _squeeze,
     "Tile": _tile,
-    "TopK": _top,
+    "TopK": _top_k,
     "Transpose": _transpose,
     "Unsqueeze": _unsqueeze,
 }

@@ -1,4 +1,4 @@
-"""ONNX's own inference, for types and ranks. Its lengths are not always the runtime's."""
+"""Ask ONNX's own inference for types and ranks. Its lengths are not always the runtime's."""
 
 import contextlib
 from collections.abc import Sequence
@@ -70,7 +70,8 @@ def _infer(
             if raw is not None:
                 dims = [int(n) for n in shape or ()]
                 data[name] = onnx.TensorProto(data_type=dtype, dims=dims, raw_data=raw)
-    if (schema := _schema(op_type, opset)) is not None:
+    schema = _schema(op_type, opset)
+    if schema is not None:
         with contextlib.suppress(*_REFUSALS):
             opsets = [onnx.helper.make_opsetid("", opset)]
             found = onnx.shape_inference.infer_node_outputs(schema, node, types, data, None, opsets)

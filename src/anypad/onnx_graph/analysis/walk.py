@@ -1,4 +1,4 @@
-"""One pass over a model that finds a fact for each value, up to the last that is padded.
+"""Walk a model once, and find the type, shape and content of each value up to its last pad.
 
 A length is known only where a rule in `shapes` gives it; any other is read at run time, and may
 be 0. Shapes that the file declares inside the graph are not trusted beyond their rank: they go
@@ -30,7 +30,7 @@ from anypad.onnx_graph.analysis.facts import (
     Fact,
     Length,
     Origin,
-    Span,
+    Bounded,
 )
 from anypad.onnx_graph.analysis.folding import INTEGER_TYPES, constant_of, fold
 from anypad.onnx_graph.analysis.precision import (
@@ -43,7 +43,11 @@ from anypad.onnx_graph.analysis.ranges import Ranges
 from anypad.onnx_graph.analysis.shapes import DISPUTED, output_shapes
 from anypad.sizes.ranges import Range
 from anypad.sizes.reals import NotUnderstood
-from anypad.sizes.symbols import SYMBOLS, Symbolic, bounds, terms, unknown
+from anypad.sizes.symbols import SYMBOLS, Symbolic, bounds, expression_of, terms, unknown, unknowns
+from anypad.sizes.expressions import Expr
+from anypad.sizes.polynomials import complexity
+from anypad.sizes.prover import UNKNOWNS
+from anypad.sizes.simplify import flattened, simplest
 
 # For each operator, its first operand whose content decides a shape.
 _FIRST_SIZE_OPERAND = {"ConstantOfShape": 0, "Range": 0} | dict.fromkeys(
@@ -51,6 +55,8 @@ _FIRST_SIZE_OPERAND = {"ConstantOfShape": 0, "Range": 0} | dict.fromkeys(
     1,
 )
 _NEVER_FOLDED_FROM_CONTENT = ("Shape", "Size", "Conv", "MatMul", "Gemm")
+_SHORT_EXPRESSION, _LONG_EXPRESSION = 40, 200
+"""In operations and operands."""
 
 
 class Analysis:
@@ -79,6 +85,7 @@ class Analysis:
         self.windows: dict[ir.Node, tuple[ir.Node, ...]] = {}
         """Each convolution and pool, with the nodes in whose subgraphs it lies."""
         self._facts: dict[ir.Value, Fact] = {}
+        self._expanded: dict[Expr, Expr] = {}
         self._read_pad, self._ranges, self._folder = read_pad, ranges, folder
         nodes = _up_to_the_last_pad(model.graph)
         self._wanted = _size_operands(nodes)
@@ -97,6 +104,29 @@ class Analysis:
     def with_shape(self, value: ir.Value, shape: Sequence[Size | None]) -> Fact:
         """The value's fact with a shape that one use reveals. It holds for that use alone."""
         return self._complete(value, replace(self[value], shape=tuple(shape)))
+
+    def expanded(self, size: Size) -> Expr:
+        """The size as an expression in which each defined unknown is written out.
+
+        An unknown stays if that would make it too long. Its bounds then still hold.
+        """
+        # A chain of definitions is as deep as the model, so this takes no recursion.
+        pending = [symbol for symbol in unknowns(size) if symbol in self.definitions]
+        while pending:
+            symbol = pending[-1]
+            parts = (part for part in unknowns(self.definitions[symbol]) if part in self.definitions)
+            missing = [part for part in parts if part.expr not in self._expanded]
+            if missing:
+                pending += missing
+            elif pending.pop().expr not in self._expanded:
+                self._expanded[symbol.expr] = self._written_out(symbol)
+        return expression_of(size).xreplace(self._expanded)
+
+    def _written_out(self, symbol: Symbolic) -> Expr:
+        expr = flattened(expression_of(self.definitions[symbol]).xreplace(self._expanded))
+        if complexity(expr, _SHORT_EXPRESSION) == _SHORT_EXPRESSION:
+            expr = simplest(expr, UNKNOWNS)
+        return expr if complexity(expr, _LONG_EXPRESSION) < _LONG_EXPRESSION else symbol.expr
 
     def _input_shape(self, value: ir.Value) -> tuple[Size, ...] | None:
         if value.shape is None:
@@ -139,7 +169,7 @@ class Analysis:
                 self.windows[node] = tuple(self.enclosing)
                 disputed |= windows.inference_may_differ(node)
             for value, fact in zip(node.outputs, self._outputs(node, inputs), strict=False):
-                inexact = any(n is None or isinstance(n, Span) for n in fact.shape or ())
+                inexact = any(n is None or isinstance(n, Bounded) for n in fact.shape or ())
                 fact.disputed = disputed or (inexact and node.op_type in DISPUTED)
                 if value in self._wanted and fact.constant is None:
                     self._trace(node, inputs, fact)
@@ -150,10 +180,13 @@ class Analysis:
             return [self._read_pad(self, node)]
         if node.domain != "" or not node.outputs:
             return [Fact() for _ in node.outputs]
-        if node.op_type == "Constant" and (tensor := constant_of(node)) is not None:
-            return [self._stored(node.outputs[0], tensor)]
-        if node.op_type == "Constant" and (stored := sparse.hidden_in(node)) is not None:
-            return [Fact(ir.DataType(stored.values.data_type), tuple(stored.dims))]
+        if node.op_type == "Constant":
+            tensor = constant_of(node)
+            if tensor is not None:
+                return [self._stored(node.outputs[0], tensor)]
+            hidden = sparse.hidden_in(node)
+            if hidden is not None:
+                return [Fact(ir.DataType(hidden.values.data_type), tuple(hidden.dims))]
         if node.op_type == "If":
             branches = ([self[value] for value in body.outputs] for body in bodies(node))
             return [_either(*facts) for facts in zip(*branches, strict=False)]
@@ -180,7 +213,7 @@ class Analysis:
         return facts
 
     def _trace(self, node: ir.Node, inputs: list[Fact | None], result: Fact) -> None:
-        """Note how a value that is no constant comes from shapes."""
+        """Record how a value that is not a constant is computed from shapes."""
         if (result.size or 0) > LARGEST_SYMBOLIC:
             return
         measures = node.op_type in ("Shape", "Size")
@@ -247,11 +280,11 @@ class Analysis:
         return fact
 
     def _length(self, length: Length, origin: Dimension) -> Size:
-        spanned = length is None or isinstance(length, Span)
+        spanned = length is None or isinstance(length, Bounded)
         if not spanned and (isinstance(length, int) or self._is_short_sum(length)):
             return length
         # A new unknown keeps expressions from growing with the depth of the model.
-        low, high = astuple(length or Span(0)) if spanned else bounds(length)
+        low, high = astuple(length or Bounded(0)) if spanned else bounds(length)
         low = math.ceil(min(max(low, 0), LARGEST_SIZE))
         high = max(math.floor(high), low) if high < LARGEST_SIZE else math.inf
         size = self._unknown("length", origin, low, high)
@@ -260,6 +293,7 @@ class Analysis:
         return size
 
     def _is_short_sum(self, length: Size) -> bool:
+        """Whether it is at most two measured lengths, each times a constant, plus a constant."""
         parts = [(scale, factors) for scale, factors in terms(length) if factors]
         return len(parts) <= 2 and all(
             scale.denominator == len(factors) == 1
@@ -314,29 +348,32 @@ def _size_operands(nodes: Iterable[ir.Node]) -> set[ir.Value]:
         if node.op_type in windows.QUANTIZED:  # The zero point is the fill, if it is stored.
             wanted.update(filter(None, node.inputs[2:3]))
     while pending:
-        if (value := pending.pop()) is None or value in wanted:
+        value = pending.pop()
+        if value is None or value in wanted:
             continue
         wanted.add(value)
         producer = value.producer()
         if producer is not None and producer.op_type not in _NEVER_FOLDED_FROM_CONTENT:
-            pending += producer.inputs[: 1 if producer.op_type == "CastLike" else None]
+            # CastLike reads only the type of its second operand.
+            pending += producer.inputs[:1] if producer.op_type == "CastLike" else producer.inputs
     return wanted
 
 
 def _settled(length: Length) -> Length:
     """A span of one length is that length, and no run gives one that is negative or vast."""
-    if isinstance(length, Span) and length.low == length.high:
+    if isinstance(length, Bounded) and length.low == length.high:
         length = int(length.low)
     return None if isinstance(length, int) and not 0 <= length <= LARGEST_SIZE else length
 
 
 def _is_full(length: Length) -> bool:
-    return length is not None and SYMBOLS.proves(
-        1, length.low if isinstance(length, Span) else length
-    )
+    """Whether an axis of this length is proved not to be empty."""
+    least = length.low if isinstance(length, Bounded) else length
+    return least is not None and SYMBOLS.proves(1, least)
 
 
 def _either(a: Fact, *others: Fact) -> Fact:
+    """What holds of an If's result, whichever branch gives it."""
     b = others[0] if others else Fact()
     if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
         return Fact(a.dtype)

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from anypad.core.sizes import Size, is_known
 from anypad.core.windows import Window
-from anypad.onnx_graph.analysis.facts import Fact, Length, Span, shape_of
+from anypad.onnx_graph.analysis.facts import Fact, Length, Bounded, shape_of
 from anypad.sizes.reals import NotUnderstood
 from anypad.sizes.symbols import SYMBOLS, bounds
 
@@ -107,6 +107,7 @@ class Slide(Window):
         return before, self.excess(length) - self.output_padding - before
 
     def _shared(self, total: Size) -> tuple[Size, Size]:
+        """A total width split between the two sides, as `auto_pad` says."""
         small, (low, high) = total // 2, bounds(total)
         if high - low == 1 and low % 1 == 0:  # As at stride 2. Half of it then needs no division.
             small = int(low) // 2 + (total - int(low)) * (int(low) % 2)
@@ -191,6 +192,7 @@ def _convolved(slide: Slide, length: Size) -> Length:
 def _pooled(slide: Slide, length: Size) -> Length:
     if slide.is_same:
         return _convolved(slide, length)
-    count = (room := slide.room(length)) // slide.stride + 1
+    room = slide.room(length)
+    count = room // slide.stride + 1
     # With no room, a runtime may give one window or none.
-    return count if SYMBOLS.proves(0, room) else Span(0, max(bounds(count)[1], 1))
+    return count if SYMBOLS.proves(0, room) else Bounded(0, max(bounds(count)[1], 1))

@@ -1,4 +1,4 @@
-"""A pad that computes TensorFlow's SAME, handed to the convolution behind it, where it is free."""
+"""Fuse a pad that computes TensorFlow's SAME into the convolution after it, where it is free."""
 
 import contextlib
 import functools
@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
+import sympy
 import onnx_ir as ir
 
 from anypad.core.sizes import Size, is_zero
@@ -19,10 +19,7 @@ from anypad.onnx_graph.windows.reader import window_site
 from anypad.onnx_graph.writing.draft import Draft
 from anypad.onnx_graph.writing.edit import Editor
 from anypad.sizes.reals import NotUnderstood
-from anypad.sizes.symbols import Symbolic, bounds, denominator, operation, terms
-
-_MOST_SIZES = 2**17
-_OPERATIONS: dict[str, Any] = {"max": np.maximum, "mod": np.mod, "floordiv": np.floor_divide}
+from anypad.sizes.prover import UNKNOWNS
 
 
 def fuse_same_pads(
@@ -56,33 +53,11 @@ def _is_same(pad: Site, conv: ir.Node, facts: Analysis, backend: Backend) -> boo
     slides = tuple(replace(slide, auto_pad="SAME_UPPER") for slide in site.slides)
     same = replace(site, slides=slides, shape=pad.shape, fixed=False)
     return worst(backend.window_faults(same)).runs and all(
-        pad.sizes.proves(1, length) and _is_always_zero(stated - given, facts.definitions)
+        pad.sizes.proves(1, length) and _is_always_zero(stated - given, facts)
         for axis, slide, length in same.axes
         for stated, given in zip(slide.stated(length), widths.get(axis, (0, 0)), strict=True)
     )
 
 
-def _is_always_zero(size: Size, definitions: Mapping[Symbolic, Size]) -> bool:
-    """By working it out at every value of its one unknown. Raises NotUnderstood for any other."""
-    free: list[Symbolic] = []
-
-    def total(size: Size) -> Any:
-        divisor = denominator(size)
-        parts = (math.prod(map(factor, fs), start=int(k)) for k, fs in terms(size * divisor))
-        return sum(parts) // divisor
-
-    @functools.cache
-    def factor(symbol: Symbolic) -> Any:
-        if symbol in definitions:
-            return total(definitions[symbol])
-        if (found := operation(symbol)) is not None:
-            if found[0] != "max" and not isinstance(found[2], int):
-                raise NotUnderstood
-            return _OPERATIONS[found[0]](total(found[1]), total(found[2]))
-        low, high = bounds(symbol)
-        if free or high - low > _MOST_SIZES:
-            raise NotUnderstood
-        free.append(symbol)
-        return np.arange(int(low), int(high) + 1)
-
-    return is_zero(size) or not np.any(total(size * denominator(size)))
+def _is_always_zero(size: Size, facts: Analysis) -> bool:
+    return UNKNOWNS.possible(sympy.Ne(facts.expanded(size), 0, evaluate=False)) is False

@@ -1,4 +1,4 @@
-"""The lowering's operators as ONNX nodes."""
+"""Write the operators that a lowered pad is made of as ONNX nodes."""
 
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
@@ -56,7 +56,8 @@ class OnnxBuilder:
         crops = all(self._site.sizes.proves(width, 0) for width in widths)
         filled = mode == "constant" and bool(self._site.fills) and not crops
         stated = filled and (self._given.operand is not None or self._site.fills[0] not in (0, ""))
-        if attribute := pad_version(self._draft.opset).widths_attribute:
+        attribute = pad_version(self._draft.opset).widths_attribute
+        if attribute:
             value = float(self._site.fills[0]) if filled else None
             return self._draft.op("Pad", x, mode=mode, value=value, **{attribute: widths})  # type: ignore[arg-type]
         fill = [self._fill()] if stated else []
@@ -74,8 +75,9 @@ class OnnxBuilder:
         return self._draft.op("Slice", x, *(self.integers.vector([n]) for n in (start, stop, axis)))
 
     def flip(self, x: ir.Value, axis: int) -> ir.Value:
-        if 0 < (width := self._border_widths.get(x, 0)) <= LONGEST_CONSTANT:
-            return self.gather(x, axis, self.indices(np.arange(width)[::-1]))  # No steps yet.
+        width = self._border_widths.get(x, 0)
+        if 0 < width <= LONGEST_CONSTANT:
+            return self.gather(x, axis, self.indices(np.arange(width)[::-1]))  # Slice has no step.
         operands = (self._draft.constant([n]) for n in (-1, -_FAR_END, axis, -1))
         return self._draft.op("Slice", x, *operands, since=10)
 
@@ -103,12 +105,11 @@ class OnnxBuilder:
         gathered = self.integers.needs_tensor(shape[axis])
         # TVM takes a declared length of 0 for a dynamic one, which stays dynamic once padded.
         empty = any(map(is_zero, self._site.shape))
-        lengths = [
-            n
-            if i == axis or not measure or (is_known(n) and n > 0 and not empty)
-            else self.integers.length(like, i)
-            for i, n in enumerate(shape)
-        ]
+        lengths = list(shape)
+        for i, length in enumerate(shape):
+            is_fixed = is_known(length) and length > 0 and not empty
+            if measure and i != axis and not is_fixed:
+                lengths[i] = self.integers.length(like, i)
         lengths[axis] = 1 if gathered else shape[axis]
         block = self._draft.op("Expand", self._fill(), self.integers.vector(lengths), since=8)
         if not gathered:
@@ -140,7 +141,8 @@ class OnnxBuilder:
 
     def _fill(self, shape: tuple[int, ...] = ()) -> ir.Value:
         site, given = self._site, self._given.operand
-        value: Any = site.fills[0] if site.fills else "" if site.dtype == "string" else 0
+        default = "" if site.dtype == "string" else 0
+        value: Any = site.fills[0] if site.fills else default
         if value is None and given is not None:
             if self._given.cast:
                 given = self._draft.op("Cast", given, to=element_type(site.dtype))
@@ -160,13 +162,12 @@ def element_type(name: str) -> ir.DataType:
 def nearest_origins(
     data: ir.Value | None, shape: Sequence[Size], origins: Mapping[Symbolic, Origin]
 ) -> Mapping[Symbolic, Origin]:
-    """With the data as the origin of its own lengths, so that no earlier tensor stays alive."""
+    """Read the lengths of the data from the data itself, so that no earlier tensor stays alive."""
     found: dict[Symbolic, Origin] = {}
     for axis, length in enumerate(shape):
         for symbol in unknowns(length):
-            disputed = (
-                isinstance(origin := origins[symbol], Dimension) and origin.across is not None
-            )
-            if data is not None and not disputed and is_known(offset := length - symbol):
+            origin, offset = origins[symbol], length - symbol
+            disputed = isinstance(origin, Dimension) and origin.across is not None
+            if data is not None and not disputed and is_known(offset):
                 found[symbol] = Dimension(data, axis, offset)
     return ChainMap(found, origins)  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""Nodes that are written but not yet in a graph."""
+"""Collect new nodes and constants before they are put into a graph."""
 
 from collections.abc import Container, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Drafts, committed to a model. What they leave unused is removed, and nothing else."""
+"""Put drafts into a model, and remove what they leave unused and nothing else."""
 
 import itertools
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Symbolic sizes and index arithmetic as int64 nodes.
+"""Write symbolic sizes and index arithmetic as int64 nodes.
 
 TVM's importer keeps what it derives from a Shape as an expression, which it can add, multiply
 and divide but not compare, and which it cannot mix with a tensor. So for it, a size is written as
@@ -34,6 +34,8 @@ Origins: TypeAlias = Mapping[Symbolic, Origin | Formula]
 
 
 class IntegerWriter:
+    """`two_kinds` is for TVM, which keeps expressions and tensors apart."""
+
     def __init__(self, draft: Draft, origins: Origins, two_kinds: bool, folds_shapes: bool) -> None:
         self._draft, self._origins, self._two_kinds = draft, origins, two_kinds
         self._folds_shapes = folds_shapes
@@ -158,18 +160,17 @@ class IntegerWriter:
     def _factor(self, factor: Symbolic, tensor: bool) -> ir.Value:
         if tensor and not self.needs_tensor(factor):
             return self._write(factor, True)
-        if found := operation(factor):
+        found = operation(factor)
+        if found is not None:
             return self.apply(found[0], *(self._write(operand, tensor) for operand in found[1:]))
         draft, origin = self._draft, self._origins[factor]
         if isinstance(origin, Formula):
             return self._write(origin.size, tensor)
         if isinstance(origin, Dimension):
             whole = self._sum(factor * origin.scale, False)
-            return (
-                whole
-                if origin.scale == 1
-                else self.apply("floordiv", whole, draft.constant(origin.scale))
-            )
+            if origin.scale == 1:
+                return whole
+            return self.apply("floordiv", whole, draft.constant(origin.scale))
         value = origin.value
         if origin.dtype != ir.DataType.INT64:
             value = draft.op("Cast", value, to=ir.DataType.INT64, since=6)

@@ -1,4 +1,4 @@
-"""The range of an operator's output length, from what is known of its operands."""
+"""Bound the length of a MIL operator's output, from what is known of its operands."""
 
 import math
 from collections.abc import Callable
@@ -7,12 +7,12 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from anypad.core.sizes import Size
-from anypad.sizes.symbols import SYMBOLS, Bound, bounds
+from anypad.sizes.symbols import SYMBOLS, bounds
+from anypad.sizes.bounds import Interval
 from anypad.targets.coreml.hooks import Op, Var
 
-Range: TypeAlias = tuple[Bound, Bound]
 INT16_MAX, INT32_MAX = 2**15 - 1, 2**31 - 1
-_ANY: Range = (0, INT32_MAX)
+_ANY: Interval = (0, INT32_MAX)
 
 
 class Known(Protocol):
@@ -27,36 +27,36 @@ def length_range(op: Op, axis: int, known: Known) -> tuple[int, int]:
     return max(math.ceil(low), 0), math.floor(min(high, INT32_MAX))
 
 
-def _pad(op: Op, axis: int, known: Known) -> Range:
+def _pad(op: Op, axis: int, known: Known) -> Interval:
     widths = known.values(op.pad)
     widths = [0] * (2 * op.x.rank - len(widths)) + widths
     return bounds(known.shape(op.x)[axis] + widths[2 * axis] + widths[2 * axis + 1])
 
 
-def _concat(op: Op, axis: int, known: Known) -> Range:
+def _concat(op: Op, axis: int, known: Known) -> Interval:
     return bounds(sum(known.shape(part)[axis] for part in op.values))
 
 
-def _slice(op: Op, axis: int, known: Known) -> Range:
+def _slice(op: Op, axis: int, known: Known) -> Interval:
     def given(var: Var, default: Any) -> Any:
         return default if var is None else var.val[axis]
 
-    if op.outputs[0].rank != op.x.rank or (step := int(given(op.stride, 1))) < 1:
+    if op.outputs[0].rank != op.x.rank:
+        return _ANY
+    step = int(given(op.stride, 1))
+    if step < 1:
         return _ANY
     length = known.shape(op.x)[axis]
-    start = 0 if given(op.begin_mask, False) else _clamp(known.values(op.begin)[axis], length)
-    stop = length if given(op.end_mask, False) else _clamp(known.values(op.end)[axis], length)
+    start, stop = 0, length
+    if not given(op.begin_mask, False):
+        start = SYMBOLS.slice_bound(known.values(op.begin)[axis], length)
+    if not given(op.end_mask, False):
+        stop = SYMBOLS.slice_bound(known.values(op.end)[axis], length)
     low, high = (0, bounds(length)[1]) if start is None or stop is None else bounds(stop - start)
     return low / step, math.ceil(max(high, 0) / step)
 
 
-def _clamp(index: Size, length: Size) -> Size | None:
-    if SYMBOLS.proves(0, index):
-        return SYMBOLS.minimum(index, length)
-    return SYMBOLS.maximum(length + index, 0) if SYMBOLS.proves(index, -1) else None
-
-
-def _window(op: Op, axis: int, known: Known) -> Range:
+def _window(op: Op, axis: int, known: Known) -> Interval:
     if axis < 2:
         return _ANY
     low, high = bounds(known.shape(op.x)[axis])
@@ -77,7 +77,7 @@ def _window(op: Op, axis: int, known: Known) -> Range:
     return (low - lost) // stride + 1, max(-((lost - high) // stride) + 1, 1)
 
 
-def _upsample(op: Op, axis: int, known: Known) -> Range:
+def _upsample(op: Op, axis: int, known: Known) -> Interval:
     if axis < op.x.rank - 2:
         return _ANY
     side = "width" if axis == op.x.rank - 1 else "height"
@@ -90,26 +90,26 @@ def _upsample(op: Op, axis: int, known: Known) -> Range:
     return math.floor(low * scale * (1 - slack)), high * scale * (1 + slack)
 
 
-def _shaped(op: Op, axis: int, known: Known) -> Range:
+def _shaped(op: Op, axis: int, known: Known) -> Interval:
     lengths = known.values(op.shape)
     low, high = bounds(lengths[axis]) if lengths else _ANY
     # In a reshape, 0 and -1 stand for other lengths.
     return (low, high) if low > 0 else _ANY
 
 
-def _range(op: Op, axis: int, known: Known) -> Range:
+def _range(op: Op, axis: int, known: Known) -> Interval:
     ends = known.values(op.start) + known.values(op.end)
     return bounds(ends[1] - ends[0]) if len(ends) == 2 and op.step.val == 1 else _ANY
 
 
-def _broadcast(op: Op, axis: int, known: Known) -> Range:
+def _broadcast(op: Op, axis: int, known: Known) -> Interval:
     back = axis - op.outputs[0].rank
     spans = [bounds(known.shape(v)[back]) for v in op.inputs.values() if v.rank >= -back]
     lows, highs = zip(*spans, strict=True)
     return (0 if max(lows) == 1 and min(lows) == 0 else max(lows)), max(highs)
 
 
-_RULES: dict[str, Callable[[Op, int, Known], Range]] = {
+_RULES: dict[str, Callable[[Op, int, Known], Interval]] = {
     "pad": _pad,
     "concat": _concat,
     "slice_by_index": _slice,

@@ -1,4 +1,4 @@
-"""The lengths and the size arithmetic of a MIL program, read as symbolic sizes."""
+"""Read the lengths and the size arithmetic of a MIL program as symbolic sizes."""
 
 import math
 import operator
@@ -11,14 +11,22 @@ import numpy as np
 
 from anypad.core.sizes import Size, is_known
 from anypad.sizes import symbols
+from anypad.sizes.reals import NotUnderstood, Real
 from anypad.sizes.symbols import SYMBOLS, Symbolic
 from anypad.targets.coreml.hooks import Op, Var, mb, types
 from anypad.targets.coreml.lengths import INT32_MAX, length_range
 
 _LONGEST_VECTOR = 10  # two widths an axis, at MIL's largest rank
-_LARGEST_DENOMINATOR = 1024
+_FINEST_FRACTION = 1024
 # In expression nodes. Past these, a size keeps its bounds but is read from the program as it is.
 _MOST_TO_ANALYSE, _MOST_TO_REWRITE = 200, 12
+_ON_ANY_NUMBERS: dict[str, Callable[[Real, Real], Real]] = {
+    "add": operator.add,
+    "sub": lambda a, b: a + -b,
+    "mul": operator.mul,
+    "real_div": operator.truediv,
+}
+_ON_INTEGERS = {"floor_div": "floordiv", "maximum": "max", "minimum": "min"}
 
 
 class Sizes:
@@ -27,7 +35,7 @@ class Sizes:
     def __init__(self) -> None:
         self._ranges: dict[str, tuple[int, int]] = {}
         self._shapes: dict[Var, tuple[Size, ...]] = {}
-        self._values: dict[Var, list[Size]] = {}
+        self._numbers: dict[Var, list[Real]] = {}
         self._sources: dict[Symbolic, Callable[[], Var]] = {}
 
     def declare(self, inputs: Iterable[Any]) -> None:
@@ -42,10 +50,14 @@ class Sizes:
         self._visit(var)
         return self._shapes[var]
 
-    def values(self, var: Var) -> list[Size]:
-        """The elements of a short vector: exact fractions for floats, or none if not known."""
+    def numbers(self, var: Var) -> list[Real]:
+        """The elements of a short vector. Empty for floats that are not known exactly."""
         self._visit(var)
-        return self._values[var]
+        return self._numbers[var]
+
+    def values(self, var: Var) -> list[Size]:
+        """The same as sizes, which are fractions for some floats."""
+        return [number.value for number in self.numbers(var)]
 
     def integers(self, var: Var) -> list[Size]:
         """The elements of a short vector, cut to integers, in a form that is cheap to write."""
@@ -64,12 +76,13 @@ class Sizes:
         pending = [root]  # a loop, since a deep model would overflow the stack
         while pending:
             var = pending[-1]
-            if unseen := [v for v in operands(var.op) if v not in self._shapes]:
+            unseen = [operand for operand in operands(var.op) if operand not in self._shapes]
+            if unseen:
                 pending += unseen
             elif pending.pop() not in self._shapes:
                 rank = var.rank if types.is_tensor(var.sym_type) else 0
                 self._shapes[var] = tuple(self._length(var, axis) for axis in range(rank))
-                self._values[var] = self._elements(var)
+                self._numbers[var] = self._elements(var)
 
     def _length(self, var: Var, axis: int) -> Size:
         dim = var.shape[axis]
@@ -93,47 +106,49 @@ class Sizes:
             name = f"{var.op.op_type}.shape[{axis}]"
         return self._unknown(name, low, high, lambda: element(mb.shape(x=var), axis))
 
-    def _elements(self, var: Var) -> list[Size]:
+    def _elements(self, var: Var) -> list[Real]:
         shape = self._shapes[var]
         if len(shape) > 1 or not is_known(*shape) or math.prod(shape) > _LONGEST_VECTOR:
             return []
         if not any(var.is_tensor_or_scalar_of(dtype) for dtype in ("int32", "fp32")):
             return []
-        found = [] if var.op is None else self._computed(var)
-        if len(found) != math.prod(shape) or any(value is None for value in found):
-            found = [None] * math.prod(shape) if var.dtype == types.int32 else []
+        count = math.prod(shape)
+        try:
+            found = [] if var.op is None else self._computed(var)
+        except NotUnderstood:
+            found = []
         if var.dtype != types.int32:
-            return found
-        return [self._simple(value, _MOST_TO_ANALYSE, var, i) for i, value in enumerate(found)]
+            return found if len(found) == count else []
+        values = [number.value for number in found] if len(found) == count else [None] * count
+        return [Real(self._simple(x, _MOST_TO_ANALYSE, var, i)) for i, x in enumerate(values)]
 
-    def _computed(self, var: Var) -> list[Size | None]:
-        op, whole = var.op, var.dtype == types.int32
+    def _computed(self, var: Var) -> list[Real]:
+        op, on_integers = var.op, var.dtype == types.int32
         if var.val is not None:
-            return [_exact(number) for number in np.ravel(var.val).tolist()]
+            return [_constant(number) for number in np.ravel(var.val).tolist()]
         if op.op_type == "shape":
-            return list(self._shapes[op.x])
+            return [Real(length) for length in self._shapes[op.x]]
         if op.op_type == "concat" and not op.interleave.val:
-            return [value for part in op.values for value in self._values[part]]
-        if not (x := self._values.get(op.inputs.get("x"), []) if "x" in op.inputs else []):
+            return [number for part in op.values for number in self._numbers[part]]
+        x = self._numbers.get(op.inputs.get("x"))
+        if not x:
             return []
         match op.op_type:
             case "gather" if op.indices.val is not None:
                 return [x[index] for index in np.ravel(op.indices.val)]
             case "slice_by_index" if var.rank == 0 and op.begin.val is not None:
                 return [x[0 if op.begin_mask and op.begin_mask.val[0] else op.begin.val[0]]]
-            case "cast" if whole and op.x.dtype != types.int32:
-                return [truncate(value) for value in x]
+            case "cast" if on_integers:
+                return [Real(number.truncated()) for number in x]
             case "cast" | "identity" | "squeeze" | "expand_dims":
                 return list(x)
-            case "floor":
-                return [symbols.floor(value) for value in x]
-            case "ceil":
-                return [-symbols.floor(-value) for value in x]
-            case kind if kind in _BINARY and len(x) == len(y := self._values[op.y]) == 1:
-                return [_binary(kind, x[0], y[0], whole)]
-        return []
+            case "floor" | "ceil":
+                return [Real(rounded(op.op_type, number)) for number in x]
+        y = self._numbers.get(op.inputs.get("y"), [])
+        return [_apply(op.op_type, x[0], y[0], on_integers)] if len(x) == len(y) == 1 else []
 
     def _simple(self, value: Size | None, limit: int, var: Var, index: int) -> Size:
+        """The value if it is known and short, and else an unknown that is read from `var`."""
         if value is not None and symbols.complexity(value, limit) < limit:
             return value
         low, high = (-INT32_MAX, INT32_MAX) if value is None else symbols.bounds(value)
@@ -162,42 +177,26 @@ def element(vector: Var, index: int) -> Var:
     return mb.slice_by_index(x=vector, begin=[index], end=[index + 1], squeeze_mask=[True])
 
 
-def truncate(number: Size) -> Size | None:
-    """Python's `int`. None if it depends on a sign that is not known."""
-    if (down := symbols.floor(number)) == number or SYMBOLS.proves(0, number):
-        return down
-    return None
+def _apply(kind: str, a: Real, b: Real, on_integers: bool) -> Real:
+    """One of MIL's binary operators."""
+    if kind in _ON_ANY_NUMBERS and not (on_integers and kind == "real_div"):
+        return _ON_ANY_NUMBERS[kind](a, b)
+    if kind not in _ON_INTEGERS or not on_integers or (kind == "floor_div" and b.value == 0):
+        raise NotUnderstood
+    return Real(SYMBOLS.apply(_ON_INTEGERS[kind], a.integer(), b.integer()))
 
 
-_BINARY: dict[str, Callable[[Size, Size], Size]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "real_div": lambda a, b: a * Fraction(1, b),
-    "floor_div": operator.floordiv,
-    "maximum": SYMBOLS.maximum,
-    "minimum": SYMBOLS.minimum,
-}
+def _constant(number: float) -> Real:
+    if not abs(number) <= INT32_MAX:
+        raise NotUnderstood
+    return Real.of(float(number), _FINEST_FRACTION)
 
 
-def _binary(kind: str, a: Size, b: Size, whole: bool) -> Size | None:
-    if kind == "real_div" and (whole or isinstance(b, Symbolic)):
-        return None
-    if kind in ("real_div", "floor_div") and b == 0:
-        return None
-    if kind in ("floor_div", "maximum", "minimum") and not whole:
-        return None
-    result = _BINARY[kind](a, b)
-    return result if whole or symbols.denominator(result) <= _LARGEST_DENOMINATOR else None
-
-
-def _exact(number: float) -> Size | None:
-    if (
-        not abs(number) <= INT32_MAX
-        or (exact := Fraction(number)).denominator > _LARGEST_DENOMINATOR
-    ):
-        return None
-    return int(exact) if exact.denominator == 1 else exact
+def rounded(kind: str, number: Real) -> Size:
+    """Python's `floor`, `ceil`, `trunc` or `int`."""
+    if kind == "floor":
+        return number.floor().value
+    return number.ceil().value if kind == "ceil" else number.truncated()
 
 
 def declared_ends(shape: Any) -> list[list[tuple[int, int]]]:

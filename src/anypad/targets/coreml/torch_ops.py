@@ -19,7 +19,7 @@ from anypad.sizes.symbols import SYMBOLS
 from anypad.targets.coreml.builder import MilBuilder, lower, numpy_type, site_of
 from anypad.targets.coreml.hooks import TorchNode, Var, mb, types
 from anypad.targets.coreml.lengths import INT32_MAX
-from anypad.targets.coreml.sizes import Sizes, is_static, truncate
+from anypad.targets.coreml.sizes import Sizes, is_static, rounded
 from anypad.targets.coreml.windows import window_ops
 from anypad.targets.coreml.writer import Writer, index_op
 
@@ -32,12 +32,7 @@ _FIXED_MODES: dict[str, Mode] = {
 # The types that are not floats, by the numbers that a torch graph gives them.
 _DTYPES: dict[int, np.dtype[Any]] = {**dict.fromkeys(range(5), np.dtype("i4")), 11: np.dtype(bool)}
 _INTEGERS = (torch.int16, torch.int32, torch.int64)
-_ROUNDINGS: dict[str, Callable[[Size], Size | None]] = {
-    "floor": symbols.floor,
-    "ceil": lambda number: -symbols.floor(-number),
-    "trunc": truncate,
-    "int": truncate,
-}
+_ROUNDINGS = ("floor", "ceil", "trunc", "int")
 
 
 @dataclass(frozen=True)
@@ -152,9 +147,9 @@ class TorchOps:
         x = mb.squeeze(x=x) if x.rank else x
         if types.is_float(x.dtype):
             sizes = self._sizes_at(node)
-            exact = [_ROUNDINGS[node.kind](value) for value in sizes.values(x)]
-            if exact and exact[0] is not None:
-                return node.give(Writer(sizes).scalar(exact[0]))
+            exact = sizes.numbers(x)
+            if exact:
+                return node.give(Writer(sizes).scalar(rounded(node.kind, exact[0])))
             x = getattr(mb, node.kind)(x=x) if node.kind in ("floor", "ceil") else x
         return node.give(mb.cast(x=x, dtype="int32"))
 

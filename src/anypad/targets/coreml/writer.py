@@ -1,4 +1,4 @@
-"""Symbolic sizes written as MIL operators: in int32, whatever the model computed them in."""
+"""Write symbolic sizes as MIL operators in int32, whatever the model computed them in."""
 
 from collections.abc import Sequence
 from functools import partial, reduce
@@ -7,7 +7,9 @@ import numpy as np
 
 from anypad.core.sizes import Size, is_known
 from anypad.sizes import symbols
-from anypad.sizes.symbols import Symbolic
+from anypad.sizes.symbols import Symbolic, expression_of
+from anypad.sizes.emit import emit
+from anypad.sizes.expressions import Expr
 from anypad.targets.coreml.hooks import Var, mb
 from anypad.targets.coreml.sizes import Sizes
 
@@ -17,32 +19,24 @@ class Writer:
 
     def __init__(self, sizes: Sizes) -> None:
         self._sizes = sizes
-        self._written: dict[Symbolic, Var] = {}
+        self._written: dict[Expr, Var] = {}
 
     def scalar(self, size: Size) -> Var:
         """A NumPy scalar if the size is known."""
-        if is_known(size):
-            return np.int32(size)
-        if size not in self._written:
-            self._written[size] = self._write(size)
-        return self._written[size]
+        return self._write(expression_of(size))
 
     def vector(self, sizes: Sequence[Size]) -> Var:
         return joined([self.scalar(size) for size in sizes])
 
-    def _write(self, size: Symbolic) -> Var:
-        if (divisor := symbols.denominator(size)) > 1:
-            return index_op("floordiv", self.scalar(size * divisor), divisor)
-        terms = [(int(coefficient), factors) for coefficient, factors in symbols.terms(size)]
-        if terms != [(1, [size])]:
-            return reduce(partial(index_op, "add"), [self._term(*term) for term in terms])
-        if (found := symbols.operation(size)) is None:
-            return self._sizes.source(size)
-        return index_op(found[0], self.scalar(found[1]), self.scalar(found[2]))
-
-    def _term(self, coefficient: int, factors: list[Symbolic]) -> Var:
-        parts = factors if coefficient == 1 and factors else [*factors, coefficient]
-        return reduce(partial(index_op, "mul"), map(self.scalar, parts))
+    def _write(self, expr: Expr) -> Var:
+        if expr.is_Integer:
+            return np.int32(int(expr))
+        if expr not in self._written:
+            if expr.is_Symbol:
+                self._written[expr] = self._sizes.source(Symbolic(expr))
+            else:
+                self._written[expr] = emit(expr, self._write, index_op)
+        return self._written[expr]
 
 
 def joined(scalars: list[Var]) -> Var:

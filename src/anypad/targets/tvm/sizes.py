@@ -1,4 +1,4 @@
-"""anypad's symbolic sizes, from and to TVM's integer expressions."""
+"""Translate between TVM's integer expressions and symbolic sizes."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -105,7 +105,8 @@ class Sizes:
         return total // integer(divisor)
 
     def _factor(self, factor: Symbolic, guarded: bool) -> Expr:
-        if (found := operation(factor)) is None:
+        found = operation(factor)
+        if found is None:
             return self._expressions[factor]
         name, first, second = found
         a, b = self._sum(first, guarded), self._sum(second, guarded)
@@ -128,6 +129,10 @@ class Sizes:
 
 
 def divisors(size: Size) -> Iterator[Size]:
+    """Everything that the size divides by, at any depth."""
     for _, factors in terms(size):
         for name, a, b in filter(None, map(operation, factors)):
-            yield from (*divisors(a), *divisors(b), *([] if name == "max" else [b]))
+            yield from divisors(a)
+            yield from divisors(b)
+            if name != "max":
+                yield b

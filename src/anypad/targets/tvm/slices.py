@@ -1,4 +1,4 @@
-"""Slices of a dynamic axis. TVM's own have lengths that it cannot compare, or none at all."""
+"""Import a slice of a dynamic axis. TVM's own has a length that it cannot compare, or none."""
 
 import sys
 from typing import Any
@@ -36,9 +36,9 @@ def sliced(
         if proves(place < 0):
             at = own.size(bound) + length
             return at if proves(place + whole >= 0) else SYMBOLS.maximum(at, 0)
-        return (
-            own.size(bound) if proves(place <= whole) else SYMBOLS.minimum(own.size(bound), length)
-        )
+        if proves(place <= whole):
+            return own.size(bound)
+        return SYMBOLS.minimum(own.size(bound), length)
 
     start, stop = map(position, bounds, places)
     count = (stop - start + step - 1) // step

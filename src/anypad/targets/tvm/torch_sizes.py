@@ -1,4 +1,4 @@
-"""The arithmetic that an exported program does on sizes, as expressions that TVM can compare."""
+"""Import an exported program's arithmetic on sizes as expressions that TVM can compare."""
 
 import math
 import operator
