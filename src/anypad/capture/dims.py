@@ -1,11 +1,11 @@
-"""The dynamic axes that a user declared, and the sizes that they stand for."""
+"""The dynamic axes that a user declared, and the translation of torch's sizes to and from ours."""
 
 import math
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import lru_cache, partial, reduce
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import sympy
@@ -14,36 +14,24 @@ from torch.export import Dim
 
 from anypad.arrays.tensors.size_expressions import FUNCTIONS, from_torch
 from anypad.capture import hooks
-from anypad.capture.hooks import Expr, pytree
-from anypad.core.errors import PadError
-from anypad.sizes.evaluate import Untabulated
+from anypad.capture.hooks import Expr
+from anypad.core.sizes import Size
+from anypad.sizes.emit import emit
 from anypad.sizes.expressions import (
     FloorDiv,
     Function,
-    Max,
-    Min,
     Mod,
     TrueDiv,
-    as_python,
     with_parts,
 )
 from anypad.sizes.floats import Integral
 from anypad.sizes.prover import Domain, Point, Span
+from anypad.sizes.symbols import size_of
 
-_OPERATIONS: dict[Any, Callable[..., Any]] = {
-    sympy.Add: operator.add,
-    sympy.Mul: operator.mul,
-    FloorDiv: operator.floordiv,
-    Mod: operator.mod,
-    Max: torch.sym_max,
-    Min: torch.sym_min,
-    sympy.And: operator.and_,
-    sympy.Or: operator.or_,
-}
-_LONGEST_TEXT = 200
+# What `declarations` notes on a `Dim` or a hint, as an attribute.
+WAS_DYNAMIC, FORMULA, FROM_ZERO = "anypad_dynamic", "anypad_formula", "anypad_from_zero"
+_TORCH_OPERATORS = {"max": torch.sym_max, "min": torch.sym_min, "not_": torch.sym_not}
 _FAR = 2**40
-_WAS_DYNAMIC = "anypad_dynamic"
-_RELATIONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 
 
 @dataclass(frozen=True)
@@ -53,14 +41,19 @@ class Axis:
     name: str
     length: Any
     """An `int` in the example, and a `SymInt` under capture unless torch fixed it."""
-    low: int | None
-    high: int | None
+    low: int | None = None
+    high: int | None = None
     root: str = ""
     """The named `Dim` of which the length is `scale` times, plus `offset`."""
     scale: int = 1
     offset: int = 0
     dynamic: bool = False
     """It was declared with `Dim.DYNAMIC`, which torch may not fix as it may `Dim.AUTO`."""
+    formula: str = ""
+    """If it follows from other axes, how: such as `past + n`."""
+    tensor: torch.Tensor | None = field(default=None, compare=False, repr=False)
+    """The input that has this axis, at `index`."""
+    index: int = 0
 
     @property
     def open(self) -> bool:
@@ -76,30 +69,6 @@ class Axis:
         return inside and not (length - self.offset) % self.scale
 
 
-def plain_dims(module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> Any:
-    """`dynamic_shapes` as a tree of `Dim`s, none of which makes a guard an error."""
-    if hasattr(dynamic_shapes, "dynamic_shapes"):  # a ShapesCollection or AdditionalInputs
-        dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
-    named: dict[str, Dim] = {}
-
-    def plain(dim: Any) -> Any:
-        if isinstance(dim, str):
-            return named.setdefault(dim, Dim(dim))
-        if isinstance(dim, hooks.Hint) and dim.type == Dim.DYNAMIC.type:
-            vars(dim := Dim.AUTO(min=dim.min, max=dim.max))[_WAS_DYNAMIC] = True
-        return dim
-
-    plain_tree = pytree.tree_map(plain, dynamic_shapes)
-    hooks.check_dims(module, args, kwargs, plain_tree)
-    for axis in declared_axes(module, args, kwargs, plain_tree):
-        if not axis.allows(axis.length):
-            raise PadError(
-                f"{axis.name} is {axis.length} in the example, which its Dim does not allow; "
-                "give an example within the declared sizes"
-            )
-    return plain_tree
-
-
 def declared_axes(module: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> list[Axis]:
     if not dynamic_shapes:
         return []
@@ -108,42 +77,45 @@ def declared_axes(module: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> l
 
 
 def _axes(name: str, value: Any, entry: Any) -> Iterator[Axis]:
-    if not isinstance(value, torch.Tensor):
-        lengths = [(name, value, entry)]
-    else:
+    if isinstance(value, torch.Tensor):
         dims = entry.items() if isinstance(entry, dict) else enumerate(entry or ())
-        lengths = [(f"{name}.shape[{i}]", value.shape[i], dim) for i, dim in dims]
-    for place, length, dim in lengths:
+        places = [
+            (Axis(f"{name}.shape[{i}]", value.shape[i], tensor=value, index=i), dim)
+            for i, dim in dims
+        ]
+    else:
+        places = [(Axis(name, value), entry)]
+    for axis, dim in places:
         if isinstance(dim, Dim):
-            offset, one = (getattr(dim, "fn", lambda n: n)(n) for n in (0, 1))
-            root = getattr(dim, "root", dim)
-            low = int(dim.min) if root.min else None
-            high = int(dim.max) if dim.max < sys.maxsize - 1 else None
-            label = dim.__name__ if dim.__name__.isidentifier() else place
-            yield Axis(label, length, low, high, root.__name__, one - offset, offset)
+            yield _with_dim(axis, dim)
         elif isinstance(dim, hooks.Hint) and dim.type != Dim.STATIC.type:
-            dynamic = dim.type == Dim.DYNAMIC.type or _WAS_DYNAMIC in vars(dim)
-            yield Axis(place, length, dim.min or None, dim.max, dynamic=dynamic)
+            dynamic = dim.type == Dim.DYNAMIC.type or WAS_DYNAMIC in vars(dim)
+            formula = vars(dim).get(FORMULA, "")
+            yield replace(axis, low=dim.min, high=dim.max, dynamic=dynamic, formula=formula)
+
+
+def _with_dim(axis: Axis, dim: Dim) -> Axis:
+    root = getattr(dim, "root", dim)
+    from_root = getattr(dim, "fn", lambda size: size)
+    has_low = root.min > 0 or FROM_ZERO in vars(root)
+    return replace(
+        axis,
+        name=dim.__name__ if dim.__name__.isidentifier() else axis.name,
+        low=int(dim.min) if has_low else None,
+        high=int(dim.max) if dim.max < sys.maxsize - 1 else None,
+        root=root.__name__,
+        scale=from_root(1) - from_root(0),
+        offset=from_root(0),
+    )
 
 
 def computed(expr: Expr, part: Callable[[Expr], Any], call: Callable[..., Any]) -> Any:
-    """An integer expression, as a `call` of its operator on each `part`."""
-    if expr.is_Integer:
-        return int(expr)
-    if expr in (sympy.true, sympy.false):
-        return bool(expr)
-    if not expr.args:
-        raise Untabulated
-    function, parts = expr.func, [part(each) for each in expr.args]
-    if expr.is_Relational:
-        return call(getattr(operator, _RELATIONS[expr.rel_op]), *parts)
-    if expr.func is sympy.Not:
-        return call(torch.sym_not, *parts)
-    if expr.is_Pow and type(parts[1]) is int and parts[1] > 0:
-        function, parts = sympy.Mul, [parts[0]] * parts[1]
-    if function not in _OPERATIONS:
-        raise Untabulated
-    return reduce(partial(call, _OPERATIONS[function]), parts)
+    """An integer expression, as a `call` of torch's operator on each `part`."""
+
+    def apply(name: str, *operands: Any) -> Any:
+        return call(_TORCH_OPERATORS.get(name) or getattr(operator, name), *operands)
+
+    return emit(expr, part, apply)
 
 
 def expression(number: Any) -> Expr:
@@ -171,16 +143,14 @@ class Sizes:
     def __init__(self, axes: list[Axis]) -> None:
         self.axes = axes
         self.axis_of: dict[Expr, Axis] = {}
-        spans = {}
         for axis in axes:
-            if (symbol := hooks.expr_of(axis.length)).is_Symbol and symbol not in spans:
-                low = axis.low or max(axis.offset, axis.offset % axis.scale or axis.scale)
-                example = hooks.example_of(axis.length) or low
-                if not axis.allows(example):  # a saved program, with other sizes declared
-                    example = low + (axis.offset - low) % axis.scale
-                spans[symbol] = Span(min(low, example), axis.high or math.inf, example)
-                self.axis_of[symbol] = axis
-        self.domain = Domain(spans)
+            symbol = hooks.expr_of(axis.length)
+            if symbol.is_Symbol:
+                self.axis_of.setdefault(symbol, axis)
+        self.domain = Domain(
+            {symbol: _span_of(axis) for symbol, axis in self.axis_of.items()},
+            names={symbol: axis.name for symbol, axis in self.axis_of.items()},
+        )
         for symbol, axis in self.axis_of.items():
             if axis.scale > 1:
                 self.domain.assume(sympy.Eq(Mod(symbol - axis.offset, axis.scale), 0))
@@ -200,6 +170,11 @@ class Sizes:
         expr = expression(number)
         return self.integral(expr.xreplace(self._aliases) if self._aliases else expr)
 
+    def symbolic(self, number: Any) -> Size:
+        """A number, or the node that computes it, as a size for `Symbols(self.domain)`."""
+        value = number.meta["val"] if isinstance(number, torch.fx.Node) else number
+        return size_of(self.read(value), self.domain)
+
     def knows(self, expr: Expr) -> bool:
         """Whether the inputs' sizes alone decide it."""
         return bool(expr.free_symbols <= self.axis_of.keys())
@@ -217,9 +192,7 @@ class Sizes:
 
     def words(self, expr: Expr) -> str:
         """As Python, in the user's names."""
-        names = {s: axis.name for s, axis in self.axis_of.items()}
-        text = as_python(expr, names)
-        return str(text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]} ...")
+        return self.domain.words(expr)
 
     def solve(self, expr: Expr, length: int) -> int:
         """The value of its symbol at which an input's length, a straight line in it, is this."""
@@ -227,21 +200,33 @@ class Sizes:
         return round((length - at_0) * _FAR / (far - at_0))
 
     def ends(self, length: Expr) -> tuple[int, float]:
-        """The least and the most of an input's length, which rises with its one symbol."""
-        if not length.free_symbols:
-            return int(length), int(length)
-        (symbol,) = length.free_symbols
-        span = self.domain.spans[symbol]
-        first = self.domain.witness(sympy.Ge(symbol, 0, evaluate=False)) or {symbol: span.low}
-        high = span.high if span.high == math.inf else int(length.subs(symbol, span.high))
-        return int(length.subs(first)), high
+        """The least and the most of an input's length, which rises with each of its symbols."""
+        lows, highs = {}, {}
+        for symbol in length.free_symbols:
+            span = self.domain.spans[symbol]
+            first = self.domain.witness(sympy.Ge(symbol, 0, evaluate=False))
+            lows[symbol] = first[symbol] if first else span.low
+            highs[symbol] = span.high
+        high = math.inf if math.inf in highs.values() else int(length.subs(highs))
+        return int(length.subs(lows)), high
 
     def ranges(self) -> Iterator[str]:
+        """Each declared range, in words."""
         for symbol, axis in self.axis_of.items():
             span = self.domain.spans[symbol]
             end = "up" if span.high == math.inf else f"to {span.high}"
-            steps = f" in steps of {axis.scale}" * (axis.scale > 1)
+            steps = f" in steps of {axis.scale}" if axis.scale > 1 else ""
             yield f"{axis.name} from {span.low} {end}{steps}"
 
     def label(self, point: Point) -> str:
         return ", ".join(f"{a.name}={point[s]}" for s, a in self.axis_of.items() if s in point)
+
+
+def _span_of(axis: Axis) -> Span:
+    low = axis.low
+    if low is None:  # the first length above 0 that the `Dim` gives
+        low = max(axis.offset, axis.offset % axis.scale or axis.scale)
+    example = hooks.example_of(axis.length)
+    if example is None or not axis.allows(example):  # a saved program, with other sizes declared
+        example = low + (axis.offset - low) % axis.scale
+    return Span(min(low, example), math.inf if axis.high is None else axis.high, example)

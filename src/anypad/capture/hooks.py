@@ -445,3 +445,17 @@ def is_mutating(operator: Any) -> bool:
 def add_guard_source(program: torch.export.ExportedProgram, condition: str) -> None:
     """Have the program check one more condition as it runs, also once it is saved and loaded."""
     program._guards_code = [*guard_sources(program)[0], condition]
+
+
+def define_size(length: Any, value: Any) -> None:
+    """Have torch write a size that is one symbol as this other size, from now on."""
+    shape_env = shape_env_of(length)
+    shape_env.replacements[expr_of(length)] = expr_of(value)
+    shape_env._replacements_version_counter += 1
+    shape_env._update_version_counter()
+
+
+def uses_shapes_spec(module: torch.nn.Module, dynamic_shapes: Any) -> bool:
+    """Whether sizes are declared in the way that torch 2.14 added, by argument or by decorator."""
+    declared = [getattr(module.forward, "_dynamic_spec", None), *pytree.tree_leaves(dynamic_shapes)]
+    return any(type(each).__module__ == "torch.fx.experimental.dynamic_spec" for each in declared)

@@ -96,7 +96,8 @@ def _axes(program: ExportedProgram, inputs: dict[str, Any]) -> Iterator[Axis]:
         name = path[0].key + pytree.keystr(path[1:])  # type: ignore[attr-defined]
         tensor = isinstance(value, torch.Tensor)
         for i, length in enumerate(value.shape if tensor else [value]):
-            if isinstance(length, torch.SymInt) and (expr := hooks.expr_of(length)).free_symbols:
+            expr = hooks.expr_of(length) if isinstance(length, torch.SymInt) else sympy.S.Zero
+            if len(expr.free_symbols) == 1:  # A sum of sizes follows from its parts.
                 (symbol,) = expr.free_symbols
                 span = program.range_constraints[symbol]
                 low = int(span.lower) if span.lower > 2 else None

@@ -12,7 +12,8 @@ from anypad.capture import escapes, hooks, source_lines
 from anypad.capture.aliasing import Retry
 from anypad.capture.assumptions import Guards
 from anypad.capture.branches import calls, runtime
-from anypad.capture.dims import Axis, Sizes, declared_axes, plain_dims
+from anypad.capture.declarations import join_axes, plain_dims
+from anypad.capture.dims import Sizes, declared_axes
 from anypad.capture.operator_mode import Operators
 from anypad.capture.programs import Captured, read_program, remove_unused_sizes
 from anypad.capture.scalar_tensors import Scalars, stored_sizes
@@ -146,7 +147,7 @@ class _Attempt:
     def _watching(self, snapshot: Snapshot, args: Any, kwargs: Any) -> Iterator[Session]:
         module, plan = self._module, self._plan
         axes = declared_axes(module, args, kwargs, self._shapes)
-        _join_shared(axes)
+        join_axes(axes)
         guards = Guards(Sizes(axes), plan.general)
         for condition in self._given:
             guards.domain.assume(condition)
@@ -171,17 +172,3 @@ class _Attempt:
 
 def _ordinary(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.clone() if tensor.is_inference() else tensor
-
-
-def _join_shared(axes: list[Axis]) -> None:
-    """torch gives each axis a symbol of its own, and joins those of one `Dim` only at the end."""
-    first: dict[str, Axis] = {}
-    for axis in sorted(axes, key=lambda axis: axis.scale):
-        anchor = first.setdefault(axis.root, axis)
-        if axis.root and anchor is not axis:
-            left, right = axis.length - axis.offset, anchor.length - anchor.offset
-            if not left * anchor.scale == right * axis.scale:
-                raise PadError(
-                    f"two axes share the Dim {axis.root!r}, but their lengths in the example "
-                    "differ; give each its own Dim"
-                )

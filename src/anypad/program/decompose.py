@@ -21,7 +21,7 @@ from anypad.lowering.report import Finding, Status
 from anypad.lowering.target import Site, Target, Verdict, worst
 from anypad.program.editing import Editor
 from anypad.program.read_pads import TorchPad, pads_of
-from anypad.program.size_adapter import Lengths, expr_of
+from anypad.sizes.symbols import Symbols, expression_of
 
 _aten = torch.ops.aten
 _TORCH_MODES = {"edge": "replicate", "reflect": "reflect", "wrap": "circular"}
@@ -59,12 +59,12 @@ class Rules:
 
 
 def site_of(pad: TorchPad, captured: Captured) -> Site:
-    lengths, data = Lengths(captured.sizes), pad.data.meta["val"]
-    shape = [lengths.integer(n) for n in data.shape]
+    sizes, data = captured.sizes, pad.data.meta["val"]
+    shape = [sizes.symbolic(n) for n in data.shape]
     fill = pad.fill or 0 if isinstance(pad.fill, int | float | None) else None
     dtype = str(data.dtype).removeprefix("torch.")
     fills = (fill,) * (pad.mode == "constant")
-    return Site(pad.spec(shape, lengths.integer), tuple(shape), dtype, fills, lengths)
+    return Site(pad.spec(shape, sizes.symbolic), tuple(shape), dtype, fills, Symbols(sizes.domain))
 
 
 def findings(captured: Captured, rules: Rules, fixed: bool, fix: str = "") -> list[Finding]:
@@ -177,7 +177,7 @@ class _Builder:
         return self._editor.call(_aten.full.default, [1], self.size(size), **self._indexing)
 
     def size(self, size: Size) -> Any:
-        return self._editor.size(expr_of(size))
+        return self._editor.size(expression_of(size))
 
     def _range(self, start: Any, stop: Any) -> Any:
         return self._editor.call(_aten.arange.start_step, start, stop, **self._indexing)

@@ -8,8 +8,8 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from anypad.core.sizes import Size, is_known
-from anypad.sizes.reals import NotUnderstood
 from anypad.sizes.bounds import Bound
+from anypad.sizes.reals import NotUnderstood
 
 LARGEST_FOLDED = 65_536
 """The most elements in a constant that is computed ahead of the run."""

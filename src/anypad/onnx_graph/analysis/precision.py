@@ -10,7 +10,7 @@ from anypad.onnx_graph.analysis.facts import LONGEST_AXIS, Dimension, Fact, Orig
 from anypad.onnx_graph.analysis.scalars import ELEMENTWISE, Condition
 from anypad.sizes.bounds import Bound
 from anypad.sizes.reals import FLOAT32_EXACT, NotUnderstood, Real
-from anypad.sizes.symbols import Symbolic, bounds, denominator, operation, terms, unknowns
+from anypad.sizes.symbols import Symbolic, bounds, operation, terms, unknowns
 
 _EXACT = {
     ir.DataType.INT64: 2**63,
@@ -18,7 +18,7 @@ _EXACT = {
     ir.DataType.INT32: 2**31,
     ir.DataType.FLOAT: FLOAT32_EXACT,
 }
-# An expression that grows faster than this, like `n * 22050`, overflows or rounds at everyday lengths.
+# An expression that grows faster, like `n * 22050`, overflows or rounds at everyday lengths.
 _STEEPEST = 8
 
 
@@ -58,7 +58,7 @@ def may_be_vast(node: ir.Node, inputs: Sequence[Fact | None], result: Fact) -> b
 
 
 def regroups_a_vast_value(node: ir.Node, inputs: Sequence[Fact | None]) -> bool:
-    """Whether simplifying this node may overflow: `3 * (v % 7) % 7` is `3 * v % 7` only if that fits."""
+    """Whether simplifying may overflow: `3 * (v % 7) % 7` is `3 * v % 7` only if that fits."""
     computes = node.op_type in ELEMENTWISE or node.op_type in ("Clip", "Mod", "Range")
     return computes and any(fact.vast for fact in inputs if fact is not None)
 

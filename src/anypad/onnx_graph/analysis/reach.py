@@ -20,7 +20,7 @@ class Reach:
         self._facts = facts
 
     def where(self, margin: Size) -> str | None:
-        """Such as `at n = 4, 8, 12 and more`. None only if `margin >= 0` is proved never to hold."""
+        """Such as `at n = 4, 8, 12 and more`. None only if `margin >= 0` never holds."""
         if SYMBOLS.proves(margin, -1):
             return None
         if isinstance(margin, int):

@@ -1,7 +1,7 @@
 """The rules that give the lengths of an operator's outputs. Nothing else may state a length.
 
-A rule speaks of the runs that succeed. It gives an expression only where runtimes agree on it, a
-`Bounded` where they agree on bounds, and else nothing. The fuzzer holds each rule against a runtime.
+A rule speaks of the runs that succeed. It gives an expression only where runtimes agree on it,
+`Bounded` where they agree on bounds, and else nothing. The fuzzer tests each rule on a runtime.
 """
 
 import math
@@ -15,7 +15,7 @@ import onnx_ir as ir
 
 from anypad.core.sizes import Size, is_known, is_zero
 from anypad.onnx_graph.analysis import windows
-from anypad.onnx_graph.analysis.facts import LONGEST_AXIS, Fact, Length, Bounded, shape_of
+from anypad.onnx_graph.analysis.facts import LONGEST_AXIS, Bounded, Fact, Length, shape_of
 from anypad.onnx_graph.analysis.folding import integers, slice_ranges
 from anypad.sizes.reals import NotUnderstood
 from anypad.sizes.symbols import SYMBOLS, bounds

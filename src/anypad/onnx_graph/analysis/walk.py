@@ -25,12 +25,12 @@ from anypad.onnx_graph.analysis.facts import (
     LARGEST_FOLDED,
     LARGEST_SYMBOLIC,
     LONGEST_AXIS,
+    Bounded,
     Dimension,
     Element,
     Fact,
     Length,
     Origin,
-    Bounded,
 )
 from anypad.onnx_graph.analysis.folding import INTEGER_TYPES, constant_of, fold
 from anypad.onnx_graph.analysis.precision import (
@@ -41,13 +41,13 @@ from anypad.onnx_graph.analysis.precision import (
 )
 from anypad.onnx_graph.analysis.ranges import Ranges
 from anypad.onnx_graph.analysis.shapes import DISPUTED, output_shapes
-from anypad.sizes.ranges import Range
-from anypad.sizes.reals import NotUnderstood
-from anypad.sizes.symbols import SYMBOLS, Symbolic, bounds, expression_of, terms, unknown, unknowns
 from anypad.sizes.expressions import Expr
 from anypad.sizes.polynomials import complexity
 from anypad.sizes.prover import UNKNOWNS
+from anypad.sizes.ranges import Range
+from anypad.sizes.reals import NotUnderstood
 from anypad.sizes.simplify import flattened, simplest
+from anypad.sizes.symbols import SYMBOLS, Symbolic, bounds, expression_of, terms, unknown, unknowns
 
 # For each operator, its first operand whose content decides a shape.
 _FIRST_SIZE_OPERAND = {"ConstantOfShape": 0, "Range": 0} | dict.fromkeys(
@@ -114,7 +114,9 @@ class Analysis:
         pending = [symbol for symbol in unknowns(size) if symbol in self.definitions]
         while pending:
             symbol = pending[-1]
-            parts = (part for part in unknowns(self.definitions[symbol]) if part in self.definitions)
+            parts = (
+                part for part in unknowns(self.definitions[symbol]) if part in self.definitions
+            )
             missing = [part for part in parts if part.expr not in self._expanded]
             if missing:
                 pending += missing

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from anypad.core.sizes import Size, is_known
 from anypad.core.windows import Window
-from anypad.onnx_graph.analysis.facts import Fact, Length, Bounded, shape_of
+from anypad.onnx_graph.analysis.facts import Bounded, Fact, Length, shape_of
 from anypad.sizes.reals import NotUnderstood
 from anypad.sizes.symbols import SYMBOLS, bounds
 

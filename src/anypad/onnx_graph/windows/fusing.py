@@ -1,16 +1,13 @@
 """Fuse a pad that computes TensorFlow's SAME into the convolution after it, where it is free."""
 
 import contextlib
-import functools
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-import sympy
 import onnx_ir as ir
+import sympy
 
-from anypad.core.sizes import Size, is_zero
+from anypad.core.sizes import Size
 from anypad.lowering.target import Site, worst
 from anypad.onnx_graph.analysis.walk import Analysis
 from anypad.onnx_graph.backend import Backend, has_run_time_widths, mode_of
@@ -18,8 +15,8 @@ from anypad.onnx_graph.reader import PadNode
 from anypad.onnx_graph.windows.reader import window_site
 from anypad.onnx_graph.writing.draft import Draft
 from anypad.onnx_graph.writing.edit import Editor
-from anypad.sizes.reals import NotUnderstood
 from anypad.sizes.prover import UNKNOWNS
+from anypad.sizes.reals import NotUnderstood
 
 
 def fuse_same_pads(

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 
 from anypad.core.sizes import Size
-from anypad.sizes.symbols import SYMBOLS, bounds
 from anypad.sizes.bounds import Interval
+from anypad.sizes.symbols import SYMBOLS, bounds
 from anypad.targets.coreml.hooks import Op, Var
 
 INT16_MAX, INT32_MAX = 2**15 - 1, 2**31 - 1

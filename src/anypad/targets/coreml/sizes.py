@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from fractions import Fraction
 from typing import Any
 
 import coremltools as ct

@@ -14,7 +14,6 @@ from anypad.core.sizes import Size
 from anypad.core.spec import AxisPad, Mode, PadSpec
 from anypad.lowering.choose import Strategy
 from anypad.lowering.target import Site
-from anypad.sizes import symbols
 from anypad.sizes.symbols import SYMBOLS
 from anypad.targets.coreml.builder import MilBuilder, lower, numpy_type, site_of
 from anypad.targets.coreml.hooks import TorchNode, Var, mb, types

@@ -1,15 +1,13 @@
 """Write symbolic sizes as MIL operators in int32, whatever the model computed them in."""
 
 from collections.abc import Sequence
-from functools import partial, reduce
 
 import numpy as np
 
-from anypad.core.sizes import Size, is_known
-from anypad.sizes import symbols
-from anypad.sizes.symbols import Symbolic, expression_of
+from anypad.core.sizes import Size
 from anypad.sizes.emit import emit
 from anypad.sizes.expressions import Expr
+from anypad.sizes.symbols import Symbolic, expression_of
 from anypad.targets.coreml.hooks import Var, mb
 from anypad.targets.coreml.sizes import Sizes
 
