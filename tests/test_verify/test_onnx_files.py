@@ -1,6 +1,8 @@
 import logging
 import os
 import signal
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -342,6 +344,15 @@ class TestVerdicts:
     def test_bad_arguments_are_named(self, options, words):
         with pytest.raises(PadError, match=words):
             verify(line("edge", 1, 1, dtype="int32"), **options)
+
+
+def test_a_file_is_verified_without_torch(tmp_path):
+    (tmp_path / "torch.py").write_text("raise ImportError('torch was imported')")
+    onnx.save(line("edge", 1, 1, then="Sin(p)"), tmp_path / "m.onnx")
+    code = "import anypad.onnx; assert anypad.onnx.verify('m.onnx', 'm.onnx', 'onnxruntime').ok"
+    paths = os.pathsep.join([str(tmp_path), os.environ["PYTHONPATH"]])
+    environment = os.environ | {"PYTHONPATH": paths}
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment, check=True)
 
 
 class TestWorker:

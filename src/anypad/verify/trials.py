@@ -60,7 +60,7 @@ def find_trials(
             return
         yield result
     if scope is Scope.ALL:
-        yield from _Search(reference).everything(outside)
+        yield from _Search(reference).everything(outside, alone=not given)
     elif scope is Scope.CAPTURE:
         yield from _Search(reference).of_the_capture()
 
@@ -73,10 +73,15 @@ class _Search:
         self._turns = itertools.count(1)
         self._rejection = "its smallest input is too large to make up"
 
-    def everything(self, outside: bool) -> Iterator[Trial | Survey | Failure]:
+    def everything(self, outside: bool, alone: bool) -> Iterator[Trial | Survey | Failure]:
+        """`alone` says that there are no given calls to compare, should none be made up."""
         first = self._smallest()
         if first is None:
-            yield Failure(f"it rejects every made-up input ({self._rejection})")
+            if alone:
+                yield Failure(f"it rejects every made-up input ({self._rejection})")
+            else:
+                words = "fails at every size that was tried"
+                yield Survey(failing=[FailingSizes(words, self._rejection, {}, promised=True)])
             return
         start = dict(first.call.sizes)
         planner = Planner(self._space, start)
