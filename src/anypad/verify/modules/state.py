@@ -56,7 +56,7 @@ class _Probe:
     ) -> None:
         self._examples, self._module, self._snapshot = examples, module, snapshot
         self._space = space_of_inputs(captured)
-        self._sizes = {s: axis.example or axis.start for s, axis in self._space.axes.items()}
+        self._sizes = {s: axis.example or axis.low for s, axis in self._space.axes.items()}
 
     def find(self, keeps_buffers: bool) -> Change | None:
         call, first = self._first_call(self._sizes, turn=0)
@@ -130,7 +130,7 @@ class _Probe:
         return False
 
     def _other_sizes(self) -> Iterator[dict[Any, int]]:
-        smaller = {symbol: axis.start for symbol, axis in self._space.axes.items()}
+        smaller = {symbol: axis.low for symbol, axis in self._space.axes.items()}
         larger = {symbol: size + size // 2 + 1 for symbol, size in self._sizes.items()}
         for wish in (smaller, larger):
             sizes = self._space.near(wish)
