@@ -18,10 +18,11 @@ T = TypeVar("T")
 _NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "CI": "true"}
 _LONGEST_MESSAGE = 300
 _WINDOWS_CRASHES = 0xC0000000
-# Status codes and places in the runtimes' own source.
+# Status codes, and places in the runtimes' own source. A node's name stays if it is a sentence,
+# as that of a range's guard is.
 _BOILERPLATE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ :|Non-zero status code returned while running"
-    r"|Name:'.*?' Status Message:|Load model from .*? failed:"
+    r"|Name:'\S*' Status Message:|Load model from .*? failed:"
     r"|(Exception from|Check '.*' failed at) \S+:\d+:"
 )
 

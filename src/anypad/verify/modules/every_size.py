@@ -67,14 +67,14 @@ def check_rounded_floats(
 
 def _every_size(space: Space, groups: set[frozenset[Any]]) -> list[Point] | None:
     """Each combination of the sizes in a group, with the other axes short. None if too many."""
-    shortest = {symbol: axis.start for symbol, axis in space.axes.items()}
+    shortest = {symbol: axis.low for symbol, axis in space.axes.items()}
     points: dict[tuple[int, ...], Point] = {}
     for group in groups:
         axes = {symbol: space.axes[symbol] for symbol in group}
         counts = ((axis.high - axis.low) / axis.multiple + 1 for axis in axes.values())
         if math.prod(counts) > MOST_SIZES:
             return None
-        columns = (axis.between(axis.start, int(axis.high)).tolist() for axis in axes.values())
+        columns = (axis.between(axis.low, int(axis.high)).tolist() for axis in axes.values())
         for sizes in itertools.product(*columns):
             point = space.near(shortest | dict(zip(axes, sizes, strict=True)), keep=axes)
             if point is not None:
