@@ -1,0 +1,130 @@
+"""A masked program at one fixed size, with `lengths` as its last input, for a converter."""
+
+import math
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.export import ExportedProgram
+
+from anypad.capture.programs import Captured, input_nodes
+from anypad.core.errors import PadError
+from anypad.program.masking.arithmetic import OnTensors
+from anypad.program.masking.builder import Style
+from anypad.program.masking.lengths import finished, new_graph
+from anypad.program.masking.transform import transform
+from anypad.sizes.expressions import Expr
+
+LENGTHS = "lengths"
+REFUSED = -1
+"""Each length, and each integer, among the results for lengths outside the range."""
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    varying: list[int]
+    """The axes whose lengths are a further result."""
+
+
+class FixedShapes:
+    def __init__(self, captured: Captured, module: nn.Module, style: Style, fails: bool) -> None:
+        """`fails` says whether the target stops at an index that is out of range."""
+        self._captured, self._module, self._fails = captured, module, fails
+        self._masked = transform(captured, style)
+        self.lengths = self._masked.lengths
+        self._nodes = input_nodes(captured.program)
+        self.inputs = [node for node in self._nodes if torch.is_tensor(node.meta.get("val"))]
+        if any(node.name == LENGTHS for node in self._nodes):
+            raise PadError(f"a fixed-shape model adds the input {LENGTHS!r}; rename the module's")
+        self._results = dict(self._describe_results())
+        self.results = list(self._results.values())
+
+    def shapes(self, sizes: Mapping[Expr, int]) -> list[tuple[int, ...]]:
+        """Those of the module's inputs, at these values of the symbols."""
+        read = self._captured.sizes.read
+        examples = (node.meta["val"] for node in self.inputs)
+        return [tuple(int(read(n).xreplace(sizes)) for n in x.shape) for x in examples]
+
+    def program(self, sizes: Mapping[Expr, int]) -> ExportedProgram:
+        graph, arguments = new_graph(*(node.name for node in self.inputs), LENGTHS)
+        root = nn.Module()
+        root.model = _AtOneSize(self, self._module, dict(sizes))
+        graph.output(graph.call_module("model", tuple(each.node for each in arguments)))
+        pairs = zip(self.inputs, self.shapes(sizes), strict=True)
+        example = [_like(node.meta["val"], shape) for node, shape in pairs]
+        columns = [[int(axis.extent.xreplace(sizes)) for axis in self.lengths.columns]]
+        example.append(torch.tensor(columns, device=example[0].device))
+        return torch.export.export(fx.GraphModule(root, graph), tuple(example))
+
+    def run(self, module: nn.Module, sizes: dict[Expr, int], *tensors: Tensor) -> dict[str, Tensor]:
+        *data, lengths = tensors
+        given = dict(zip(self.inputs, data, strict=True))
+        inputs = [given.get(node) for node in self._nodes]
+        symbols, allowed = self._guard(sizes)(lengths)
+        if self._fails:
+            # A write past the end of a tensor, on which all else depends.
+            one = torch.ones(1, device=lengths.device)
+            symbols = symbols * one.scatter(0, (~allowed).long(), one).long()
+        frame = [sizes[symbol] for symbol in self.lengths.symbols]
+        arguments = module, self._masked.constants, inputs, symbols, frame, frame
+        with fx.traceback.preserve_node_meta():  # so that a converter's error has the user's line
+            values, extents = fx.Interpreter(self._masked.graph).run(*arguments)
+        named, counts = {}, {}
+        for place, result in self._results.items():
+            named[result.name] = torch.as_tensor(values[place])
+            if result.varying:
+                counts[f"{result.name}_{LENGTHS}"] = extents[place]
+        named |= counts
+        return named if self._fails else {name: _marked(y, allowed) for name, y in named.items()}
+
+    def _guard(self, sizes: Mapping[Expr, int]) -> fx.GraphModule:
+        """From `lengths` to the symbols, kept within the range, and whether they were within it."""
+        graph, (lengths,) = new_graph(LENGTHS)
+        names, solved, required = self.lengths.read(self.lengths.columns)
+        row = lengths.reshape(-1)
+        size = OnTensors({name: row[place : place + 1] for place, name in enumerate(names)})
+        conditions = [condition for condition, _ in required]
+        conditions += [solved[symbol] <= sizes[symbol] for symbol in solved]
+        allowed = reduce(operator.and_, map(size, dict.fromkeys(conditions)))
+        spans = self._captured.sizes.domain.spans
+        lowest = {symbol: spans[symbol].low if symbol in spans else 0 for symbol in solved}
+        symbols = [size(solved[s]).clamp(lowest[s], sizes[s]) for s in solved]
+        return finished(graph, (torch.cat(symbols).reshape(1, -1), allowed))
+
+    def _describe_results(self) -> Any:
+        program = self._captured.program
+        outputs, keys = program.graph_signature.user_outputs, program.call_spec.out_spec.context
+        taken = {LENGTHS, *(node.name for node in self._nodes)}
+        has_keys = isinstance(keys, list) and len(keys) == len(outputs)
+        if not (has_keys and all(isinstance(key, str) and key not in taken for key in keys)):
+            keys = [f"output_{place}" for place in range(len(outputs))]
+        for place, output in enumerate(outputs):
+            if output is not None:
+                yield place, Result(keys[place], self._masked.varying[place])
+
+
+class _AtOneSize(nn.Module):
+    def __init__(self, fixed: FixedShapes, module: nn.Module, sizes: dict[Expr, int]) -> None:
+        super().__init__()
+        self.module = module
+        self._run = lambda *tensors: fixed.run(self.module, sizes, *tensors)
+
+    def forward(self, *tensors: Tensor) -> Any:
+        return self._run(*tensors)
+
+
+def _like(example: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return torch.zeros(shape, dtype=example.dtype, device=example.device)
+
+
+def _marked(y: Tensor, allowed: Tensor) -> Tensor:
+    """For a target that cannot fail, a result that nobody could take for a right one."""
+    if y.dtype is torch.bool:
+        return y
+    mark = math.nan if y.is_floating_point() else REFUSED
+    return torch.where(allowed.reshape([1] * y.ndim), y, mark)
