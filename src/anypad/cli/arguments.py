@@ -55,3 +55,16 @@ def parse_names(texts: Sequence[str]) -> list[str]:
     """From a flag that may be repeated, or hold a list with commas."""
     names = (name.strip().lower().replace("_", "-") for text in texts for name in text.split(","))
     return list(dict.fromkeys(filter(None, names)))
+
+
+def parse_buckets(texts: Sequence[str]) -> list[tuple[int, ...]]:
+    """From a flag that may be repeated, or hold a list with commas: `64,96x128`."""
+    sizes = [size.strip() for text in texts for size in text.split(",")]
+    buckets = [re.split(r"\s*[xX\u00d7]\s*", size) for size in sizes]
+    for size, lengths in zip(sizes, buckets, strict=True):
+        if len(size) > 60 or not all(re.fullmatch(_NUMBER, length) for length in lengths):
+            raise PadError(
+                f"cannot read --bucket {brief(size)}; write a size such as 64, or 96x128 with a "
+                "number for each dynamic axis"
+            )
+    return [tuple(map(int, lengths)) for lengths in buckets]

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from anypad.cli import printing
-from anypad.cli.arguments import parse_dims, parse_names, parse_target
+from anypad.cli.arguments import parse_buckets, parse_dims, parse_names, parse_target
 from anypad.cli.flags import Accepted, Dims, Inputs, Json, Output, Target
 from anypad.conversion import commands
 from anypad.lowering.report import BRANCH, Report
@@ -42,6 +42,18 @@ def convert(
             help="An argument for the function that builds the module. Repeatable.",
         ),
     ] = None,
+    static: Annotated[
+        bool,
+        typer.Option("--static", help="Fix every shape at its largest, and add the input lengths."),
+    ] = False,
+    buckets: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--bucket",
+            metavar="SIZE",
+            help="Also write a smaller static model, such as 64 or 96x128. Repeatable.",
+        ),
+    ] = None,
     run: Annotated[
         bool, typer.Option("--verify/--no-verify", help="Run the result on the target.")
     ] = True,
@@ -63,6 +75,7 @@ def convert(
             accept=parse_names(accept or ()),
             inputs=inputs or (),
             verify=run,
+            static=parse_buckets(buckets or ()) or static,
         )
         outcome = commands.convert(
             model, arguments or (), shapes, parse_target(target), output, options

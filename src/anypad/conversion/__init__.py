@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from anypad.core.errors import PadError, PadWarning, brief
 from anypad.lowering.report import Report, Status
@@ -14,6 +14,7 @@ from anypad.targets import target_named
 if TYPE_CHECKING:
     import torch
 
+    from anypad.conversion.static.building import StaticBuilt
     from anypad.targets.common.interface import Built
 
 
@@ -33,6 +34,32 @@ class Converted:
         self._built.save(path)
 
 
+@dataclass(frozen=True)
+class StaticConverted(Converted):
+    """A model of fixed shapes for each bucket. `model` is the largest, which takes every size."""
+
+    @property
+    def _static(self) -> "StaticBuilt":
+        return cast("StaticBuilt", self._built)
+
+    @property
+    def buckets(self) -> list[tuple[int, ...]]:
+        """For each model, the largest value of each column of `lengths`. The smallest is first."""
+        return [bucket.size for bucket in self._static.buckets.all]
+
+    @cached_property
+    def models(self) -> list[Any]:
+        return [each.model() for each in self._static.models]
+
+    def pad(self, *inputs: Any) -> tuple[int, dict[str, Any]]:
+        """The smallest bucket that holds one sample, and its model's inputs by name, in NumPy."""
+        return self._static.buckets.padded(inputs)
+
+    def crop(self, outputs: Sequence[Any]) -> list[Any]:
+        """From all of a model's outputs, the module's own, without their padding."""
+        return self._static.buckets.cropped(outputs)
+
+
 def convert(
     module: "torch.nn.Module | torch.export.ExportedProgram",
     args: tuple[Any, ...] | None,
@@ -40,6 +67,7 @@ def convert(
     *,
     kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
+    static: bool | Sequence[int | Sequence[int]] = False,
     verify: bool = True,
     inputs: Sequence[Any] | None = None,
     **options: Any,
@@ -55,6 +83,8 @@ def convert(
         target: Such as `onnxruntime`, `openvino`, `tvm`, `coreml`, `executorch` or `ncnn`.
         kwargs: Example keyword inputs.
         dynamic_shapes: The sizes that the model must be right at, as for `torch.export.export`.
+        static: Fix every shape at the top of the range, and add the input `lengths`. A list of
+            sizes adds a smaller model for each. The result is then a `StaticConverted`.
         verify: Whether to run the result on the target, against the module.
         inputs: Inputs to verify with beside the made-up ones. Each is a tuple of arguments, a dict
             of keywords, or a pair of those.
@@ -68,13 +98,20 @@ def convert(
 
     if inputs is not None and not (verify and isinstance(inputs, list | tuple)):
         raise PadError(f"inputs is a list such as [(x,)], for verify=True; got {brief(inputs)}")
+    if not isinstance(static, bool | list | tuple | range):
+        raise PadError(f"static is True or a list of sizes, such as [64, 128]; got {brief(static)}")
     if isinstance(module, torch.export.ExportedProgram):
         example = (args or (), kwargs or {}) if args or kwargs else None
         source = pipeline.of_program(row, module, example, dynamic_shapes)
     else:
         source = pipeline.of_module(row, module, args, kwargs, dynamic_shapes)
     given = [source.examples.given(f"inputs[{i}]", entry) for i, entry in enumerate(inputs or ())]
-    built = pipeline.build(source, options)
+    if static is False:
+        built = pipeline.build(source, options)
+    else:
+        from anypad.conversion.static import building
+
+        built = building.build(source, () if static is True else static, options)
     if verify:
         report = pipeline.verify(built, given)
     else:
@@ -85,4 +122,4 @@ def convert(
         words = ": ".join(filter(None, (doubts[0].source or doubts[0].where, doubts[0].reason)))
         more = f"; the report has {len(doubts) - 1} more" * (len(doubts) > 1)
         warnings.warn(words + more, PadWarning, stacklevel=2)
-    return Converted(report, built)
+    return Converted(report, built) if static is False else StaticConverted(report, built)

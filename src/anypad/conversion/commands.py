@@ -37,6 +37,8 @@ class Options:
     verify: bool | None = None
     """None verifies if the runtime is installed."""
     time_limit: int = 600
+    static: bool | Sequence[Sequence[int]] = False
+    """For `convert`, as the function takes it."""
 
     def __post_init__(self) -> None:
         if self.inputs and self.verify is False:
@@ -92,6 +94,7 @@ def convert(
             target,
             kwargs=kwargs,
             dynamic_shapes=dynamic_shapes,
+            static=options.static,
             verify=options.verify is not False,
             inputs=given or None,
             **keywords,

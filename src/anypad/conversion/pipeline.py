@@ -55,7 +55,7 @@ def of_program(
 def check(source: Source, options: dict[str, Any] | None = None) -> Report:
     """What the target's own converter does with each pad, and what `build` writes instead."""
     source = _rewritten(source)
-    return _with_capture(
+    return with_capture(
         source.target.converter().check(source, dict(options or {})), source.captured
     )
 
@@ -63,7 +63,7 @@ def check(source: Source, options: dict[str, Any] | None = None) -> Report:
 def build(source: Source, options: dict[str, Any]) -> Built:
     _progress.info("converting for %s", source.target.name)
     built = _rewritten(source).build(options)
-    built.report = _with_capture(built.report, source.captured)
+    built.report = with_capture(built.report, source.captured)
     return built
 
 
@@ -75,7 +75,7 @@ def load(source: Source, path: Path) -> Built:
         suffixes = " or ".join(source.target.suffixes)
         raise PadError(f"cannot read {str(path)!r}: a model for this target ends in {suffixes}")
     built: Built = source.target.converter().load(source, path)
-    built.report = _with_capture(built.report, source.captured)
+    built.report = with_capture(built.report, source.captured)
     return built
 
 
@@ -90,7 +90,7 @@ def _rewritten(source: Source) -> Source:
     return replace(source, captured=captured)
 
 
-def _with_capture(report: Report, captured: Captured) -> Report:
+def with_capture(report: Report, captured: Captured) -> Report:
     findings = (*_of_capture(captured), *report.findings)
     return replace(report, findings=findings, notes=(*_proved(captured), *report.notes))
 

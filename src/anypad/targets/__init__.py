@@ -31,6 +31,12 @@ class Target:
     """The module that has `check`, `build` and `load` for a captured program."""
     suffixes: tuple[str, ...] = ()
     """How the name of a saved model ends. With none, any name will do."""
+    checks_indices: bool = False
+    """Whether it fails at an index that is out of range, which is how `lengths` is refused."""
+    has_16_bit_floats: bool = False
+    """Whether it may compute in them, where padding must be filled with finite numbers."""
+    has_integers: bool = True
+    """Whether it computes with integers, and compares them."""
 
     @property
     def writes_onnx(self) -> bool:
@@ -54,12 +60,14 @@ _STAND_IN = "ONNX Runtime's CPU provider, as a stand-in"
 _ROWS = (
     Target(
         name="onnxruntime",
+        checks_indices=True,
         title="ONNX Runtime",
         runs_on="ONNX Runtime",
         onnx_profile="onnxruntime",
     ),
     Target(
         name="openvino",
+        checks_indices=True,
         title="OpenVINO",
         runs_on="OpenVINO",
         extra="convert,openvino",
@@ -82,12 +90,14 @@ _ROWS = (
     ),
     Target(
         name="ort-coreml",
+        has_16_bit_floats=True,
         title="ONNX Runtime's Core ML provider",
         runs_on=_STAND_IN,
         onnx_profile="ort_coreml",
     ),
     Target(
         name="ort-qnn",
+        has_16_bit_floats=True,
         title="ONNX Runtime's QNN provider",
         runs_on="Qualcomm's simulator",
         extra="convert,qnn",
@@ -95,6 +105,7 @@ _ROWS = (
     ),
     Target(
         name="coreml",
+        has_16_bit_floats=True,
         title="Core ML",
         runs_on="anypad's MIL evaluator",
         extra="coreml",
@@ -103,6 +114,7 @@ _ROWS = (
     ),
     Target(
         name="executorch",
+        checks_indices=True,
         title="ExecuTorch",
         runs_on="ExecuTorch",
         extra="executorch",
@@ -111,6 +123,8 @@ _ROWS = (
     ),
     Target(
         name="ncnn",
+        has_integers=False,
+        has_16_bit_floats=True,
         title="ncnn",
         runs_on="ncnn",
         extra="ncnn",

@@ -11,10 +11,12 @@ import sympy
 from numpy.typing import NDArray
 
 from anypad.api import pad
+from anypad.arrays.tensors.memory import numpy_dtype
 from anypad.core.errors import PadError, brief
 from anypad.program.masking.fixed_shapes import LENGTHS, FixedShapes
 from anypad.program.masking.lengths import Lengths
 from anypad.sizes.expressions import Expr
+from anypad.verify.modules.tensors import as_array
 
 _MOST_STEPS_DOWN = 4096
 
@@ -51,9 +53,9 @@ class Buckets:
         fitting = (i for i, b in enumerate(self.all) if all(map(operator.le, lengths, b.size)))
         return next(fitting, len(self.all) - 1)
 
-    def padded(self, arrays: Sequence[NDArray[Any]]) -> tuple[int, dict[str, NDArray[Any]]]:
+    def padded(self, inputs: Sequence[Any]) -> tuple[int, dict[str, NDArray[Any]]]:
         """A bucket, and the inputs for its model. Raises PadError unless the model takes them."""
-        names = [node.name for node in self._fixed.inputs]
+        names, arrays = [node.name for node in self._fixed.inputs], list(map(as_array, inputs))
         if len(arrays) != len(names):
             raise PadError(f"the model takes {', '.join(names)}; got {len(arrays)} inputs")
         for name, x, shape in zip(names, arrays, self.all[0].shapes, strict=True):
@@ -65,7 +67,7 @@ class Buckets:
             if x.shape != shape:
                 raise PadError(f"{name} has the shape {x.shape}, where the model takes {shape}")
         place = self.choose(lengths)
-        return place, self.feed(place, arrays, lambda x, widths: pad(x, widths))
+        return place, self.feed(place, arrays, pad)
 
     def feed(
         self, place: int, arrays: Sequence[NDArray[Any]], extend: Callable[..., NDArray[Any]]
@@ -74,7 +76,8 @@ class Buckets:
         for node, x, shape in zip(self._fixed.inputs, arrays, self.all[place].shapes, strict=True):
             widths = [(0, length - own) for length, own in zip(shape, x.shape, strict=True)]
             feed[node.name] = x if x.shape == shape else extend(x, widths)
-        return feed | {LENGTHS: np.array([self.lengths_of(arrays)], np.int64)}
+        dtype = numpy_dtype(self._fixed.lengths_type)
+        return feed | {LENGTHS: np.array([self.lengths_of(arrays)], dtype)}
 
     def split(self, outputs: Sequence[Any]) -> list[tuple[NDArray[Any], list[int]]]:
         """Each of the module's results, with its own lengths."""

@@ -15,7 +15,7 @@ from anypad.conversion import pipeline
 from anypad.conversion.static import files
 from anypad.conversion.static.buckets import Buckets
 from anypad.core.errors import PadError
-from anypad.lowering.report import Report
+from anypad.lowering.report import Report, Status
 from anypad.program.masking.builder import Style
 from anypad.program.masking.fixed_shapes import REFUSED, FixedShapes
 from anypad.targets.common.interface import Built, Source
@@ -26,11 +26,17 @@ _CANNOT_FAIL = (
     "The target cannot stop at a value of an input. For lengths outside the range, each float of "
     f"the results is NaN and each integer is {REFUSED}."
 )
+_IN_FLOATS = (
+    "The target has no integers, so `lengths` holds floats, and a mask multiplies. The padding must "
+    "be finite, and a length over 2,048 needs 32-bit storage."
+)
 
 
 def build(source: Source, sizes: Sequence[Any], options: dict[str, Any]) -> "StaticBuilt":
     target = source.target
-    style = Style(batch=False, infinities=not target.has_16_bit_floats)
+    style = Style(
+        batch=False, infinities=not target.has_16_bit_floats, integers=target.has_integers
+    )
     fixed = FixedShapes(source.captured, source.reference, style, target.checks_indices)
     buckets, models = Buckets(fixed, sizes), []
     for bucket in buckets.all:
@@ -44,12 +50,16 @@ def build(source: Source, sizes: Sequence[Any], options: dict[str, Any]) -> "Sta
 def _joined(models: Sequence[Built], buckets: Buckets, fixed: FixedShapes) -> Report:
     """The largest model's report, with the trouble of the others."""
     *smaller, largest = (model.report for model in models)
-    trouble = [each for report in smaller for each in report.findings if not each.status.runs]
+    trouble = [
+        each for report in smaller for each in report.findings if each.status is not Status.RUNS
+    ]
     columns = ", ".join(axis.name for axis in fixed.lengths.columns)
     labels = ", ".join(bucket.label for bucket in buckets.all)
     notes = [f"Its shapes are fixed at {labels}. The last input, `lengths`, holds {columns}."]
     if not models[0].source.target.checks_indices:
         notes.append(_CANNOT_FAIL)
+    if not models[0].source.target.has_integers:
+        notes.append(_IN_FLOATS)
     findings = tuple(dict.fromkeys((*largest.findings, *trouble)))
     return replace(largest, findings=findings, notes=(*notes, *largest.notes))
 
@@ -74,7 +84,9 @@ class StaticBuilt(Built):
 
     def _by_path(self, path: Path) -> dict[Path, Built]:
         """The largest has the user's name, since it serves every size."""
-        smaller = [path.with_suffix(f".{each.label}{path.suffix}") for each in self.buckets.all[:-1]]
+        smaller = [
+            path.with_suffix(f".{each.label}{path.suffix}") for each in self.buckets.all[:-1]
+        ]
         return dict(zip([*smaller, path], self.models, strict=True))
 
     @property

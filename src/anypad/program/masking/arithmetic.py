@@ -82,17 +82,24 @@ class OnNumbers(Arithmetic):
 
 
 class OnTensors(Arithmetic):
-    def __init__(self, symbols: dict[Expr, Any], real: torch.dtype = torch.float32) -> None:
+    def __init__(
+        self,
+        symbols: dict[Expr, Any],
+        proves: Callable[[Expr], bool] = lambda condition: False,
+        real: torch.dtype = torch.float32,
+    ) -> None:
         super().__init__(symbols)
-        self._real = real
+        self._proves, self._real = proves, real
 
     def exactly(self, expr: Expr) -> Any:
         """With floats of Python's own precision."""
-        return OnTensors(self._symbols, torch.float64)(expr)
+        return OnTensors(self._symbols, self._proves, torch.float64)(expr)
 
     def _write(self, name: str, expr: Expr) -> Any:
         if name in ("Max", "Min"):
             return self._extreme(name, expr)
+        if name in ("FloorDiv", "Mod") and all(self._proves(part >= 0) for part in expr.args):
+            return (quotient if name == "FloorDiv" else remainder)(*map(self, expr.args))
         if name in _ROUNDINGS:
             return getattr(self.exactly(expr.args[0]), _ROUNDINGS[name][1])().long()
         if name == "ToFloat":
@@ -117,6 +124,17 @@ class OnTensors(Arithmetic):
             if not part.free_symbols:
                 result = result.clamp(**{"min" if name == "Max" else "max": self(part)})
         return result
+
+
+def quotient(dividend: Any, divisor: Any) -> Any:
+    """Of integers that are not negative. Every target has this division, and few have Python's."""
+    if not isinstance(dividend, fx.Proxy):
+        dividend = torch.full_like(divisor, dividend)
+    return dividend.div(divisor, rounding_mode="trunc")
+
+
+def remainder(dividend: Any, divisor: Any) -> Any:
+    return dividend - quotient(dividend, divisor) * divisor
 
 
 def _call(function: Callable[..., Any], *args: Any) -> Any:

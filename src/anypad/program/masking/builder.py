@@ -12,7 +12,7 @@ import torch
 from torch import fx
 
 from anypad.program.masking import runtime
-from anypad.program.masking.arithmetic import OnNumbers, OnTensors
+from anypad.program.masking.arithmetic import OnNumbers, OnTensors, quotient
 from anypad.program.masking.extents import Extents
 from anypad.program.masking.values import Call, Data, Layout, Unsupported, Value, is_symbolic
 from anypad.sizes.expressions import Expr, Max
@@ -26,6 +26,8 @@ class Style:
     """It takes a batch, in torch. Otherwise it takes one padded sample, for a converter."""
     infinities: bool = True
     """Whether the target has them."""
+    integers: bool = True
+    """Whether it has integers and comparisons."""
 
 
 class Builder:
@@ -44,7 +46,8 @@ class Builder:
         columns = lengths if style.batch else lengths.reshape(-1)
         self.number = OnNumbers(dict(frame))
         """An expression at the padded sizes."""
-        self._on_tensors = OnTensors({s: columns.narrow(-1, i, 1) for i, s in enumerate(frame)})
+        symbols = {symbol: columns.narrow(-1, place, 1) for place, symbol in enumerate(frame)}
+        self._on_tensors = OnTensors(symbols, self.proves)
         self._cache: dict[tuple[Any, ...], Data] = {}
 
     # Operators
@@ -79,6 +82,13 @@ class Builder:
         if isinstance(argument, torch.device) and argument == self._home:
             return self.device
         return argument.data if isinstance(argument, Value) else argument
+
+    def attribute_to(self, source: fx.Node) -> None:
+        """Give the user's line to the nodes that were written since the last call."""
+        for node in reversed(self._tracer.graph.nodes):
+            if "stack_trace" in node.meta:
+                break
+            node.meta["stack_trace"] = source.meta.get("stack_trace") or ""
 
     # Sizes
 
@@ -193,7 +203,7 @@ class Builder:
         # Each step of an outer factor skips the padding of the factor inside it.
         index, stride = place, 1
         for factor in reversed(old[1:]):
-            place = place // self.size(Max(factor, 1))
+            place = quotient(place, self.size(Max(factor, 1)))
             index = index + place * (self.capacity((factor,)) - self.size(factor)) * stride
             stride = stride * self.capacity((factor,))
         return self.take(x, axis, index, layout)

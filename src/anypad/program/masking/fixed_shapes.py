@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+import sympy
 import torch
 from torch import Tensor, fx, nn
 from torch.export import ExportedProgram
@@ -15,6 +16,7 @@ from anypad.capture.programs import Captured, input_nodes
 from anypad.core.errors import PadError
 from anypad.program.masking.arithmetic import OnTensors
 from anypad.program.masking.builder import Style
+from anypad.program.masking.in_floats import InFloats
 from anypad.program.masking.lengths import finished, new_graph
 from anypad.program.masking.transform import transform
 from anypad.sizes.expressions import Expr
@@ -36,9 +38,13 @@ class FixedShapes:
         """`fails` says whether the target stops at an index that is out of range."""
         self._captured, self._module, self._fails = captured, module, fails
         self._masked = transform(captured, style)
+        self._interpreter = fx.Interpreter if style.integers else InFloats
+        self.lengths_type = torch.int64 if style.integers else torch.float32
         self.lengths = self._masked.lengths
         self._nodes = input_nodes(captured.program)
         self.inputs = [node for node in self._nodes if torch.is_tensor(node.meta.get("val"))]
+        self.places = {self._nodes.index(node): place for place, node in enumerate(self.inputs)}
+        """Where each of the module's arguments is among `inputs`, which are the tensors."""
         if any(node.name == LENGTHS for node in self._nodes):
             raise PadError(f"a fixed-shape model adds the input {LENGTHS!r}; rename the module's")
         self._results = dict(self._describe_results())
@@ -58,14 +64,14 @@ class FixedShapes:
         pairs = zip(self.inputs, self.shapes(sizes), strict=True)
         example = [_like(node.meta["val"], shape) for node, shape in pairs]
         columns = [[int(axis.extent.xreplace(sizes)) for axis in self.lengths.columns]]
-        example.append(torch.tensor(columns, device=example[0].device))
+        example.append(torch.tensor(columns, dtype=self.lengths_type, device=example[0].device))
         return torch.export.export(fx.GraphModule(root, graph), tuple(example))
 
     def run(self, module: nn.Module, sizes: dict[Expr, int], *tensors: Tensor) -> dict[str, Tensor]:
         *data, lengths = tensors
         given = dict(zip(self.inputs, data, strict=True))
         inputs = [given.get(node) for node in self._nodes]
-        symbols, allowed = self._guard(sizes)(lengths)
+        symbols, allowed = self._interpreter(self._guard(sizes)).run(lengths)
         if self._fails:
             # A write past the end of a tensor, on which all else depends.
             one = torch.ones(1, device=lengths.device)
@@ -73,28 +79,36 @@ class FixedShapes:
         frame = [sizes[symbol] for symbol in self.lengths.symbols]
         arguments = module, self._masked.constants, inputs, symbols, frame, frame
         with fx.traceback.preserve_node_meta():  # so that a converter's error has the user's line
-            values, extents = fx.Interpreter(self._masked.graph).run(*arguments)
+            values, extents = self._interpreter(self._masked.graph).run(*arguments)
         named, counts = {}, {}
         for place, result in self._results.items():
             named[result.name] = torch.as_tensor(values[place])
             if result.varying:
                 counts[f"{result.name}_{LENGTHS}"] = extents[place]
         named |= counts
-        return named if self._fails else {name: _marked(y, allowed) for name, y in named.items()}
+        if self._fails:
+            return named
+        return {name: _marked(y, allowed, name in counts) for name, y in named.items()}
 
     def _guard(self, sizes: Mapping[Expr, int]) -> fx.GraphModule:
         """From `lengths` to the symbols, kept within the range, and whether they were within it."""
         graph, (lengths,) = new_graph(LENGTHS)
-        names, solved, required = self.lengths.read(self.lengths.columns)
-        row = lengths.reshape(-1)
-        size = OnTensors({name: row[place : place + 1] for place, name in enumerate(names)})
-        conditions = [condition for condition, _ in required]
-        conditions += [solved[symbol] <= sizes[symbol] for symbol in solved]
+        row, domain = lengths.reshape(-1), self._captured.sizes.domain
+        names = {axis: sympy.Dummy(integer=True) for axis in self.lengths.columns}
+        columns = {name: row[place : place + 1] for place, name in enumerate(names.values())}
+        # Within the range no dividend is negative, and outside it another check fails.
+        solve = OnTensors(columns, lambda condition: True)
+        symbols = {symbol: solve(expr) for symbol, expr in self.lengths.solved(names).items()}
+        size = OnTensors(columns | symbols, domain.proves)
+        conditions = [condition for condition, _ in self.lengths.requirements()]
+        conditions += [symbol <= sizes[symbol] for symbol in symbols]
+        for axis, name in names.items():
+            if symbols.get(axis.extent) is not columns[name]:
+                conditions.append(sympy.Eq(axis.extent, name, evaluate=False))
         allowed = reduce(operator.and_, map(size, dict.fromkeys(conditions)))
-        spans = self._captured.sizes.domain.spans
-        lowest = {symbol: spans[symbol].low if symbol in spans else 0 for symbol in solved}
-        symbols = [size(solved[s]).clamp(lowest[s], sizes[s]) for s in solved]
-        return finished(graph, (torch.cat(symbols).reshape(1, -1), allowed))
+        lows = {symbol: span.low for symbol, span in domain.spans.items()}
+        kept = [x.clamp(lows.get(symbol, 0), sizes[symbol]) for symbol, x in symbols.items()]
+        return finished(graph, (torch.cat(kept).reshape(1, -1), allowed))
 
     def _describe_results(self) -> Any:
         program = self._captured.program
@@ -122,9 +136,11 @@ def _like(example: Tensor, shape: tuple[int, ...]) -> Tensor:
     return torch.zeros(shape, dtype=example.dtype, device=example.device)
 
 
-def _marked(y: Tensor, allowed: Tensor) -> Tensor:
+def _marked(y: Tensor, allowed: Tensor, is_length: bool) -> Tensor:
     """For a target that cannot fail, a result that nobody could take for a right one."""
     if y.dtype is torch.bool:
         return y
+    if allowed.is_floating_point():
+        return y * allowed + REFUSED * (1 - allowed) if is_length else y * (allowed / allowed)
     mark = math.nan if y.is_floating_point() else REFUSED
     return torch.where(allowed.reshape([1] * y.ndim), y, mark)

@@ -45,6 +45,8 @@ class Interpreter:
         for node in graph.nodes:
             if node.op == "call_function":
                 self._step(node)
+                if not self._rewriting:
+                    self._builder.attribute_to(node)
         return fx.map_arg(graph.output_node().args[0], self.memory.__getitem__)
 
     def _step(self, node: fx.Node) -> None:

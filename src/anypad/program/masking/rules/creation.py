@@ -1,6 +1,5 @@
 """Operators that make a tensor. They run at the capacities, and most are shared by all samples."""
 
-from typing import Any
 
 import torch
 
@@ -9,7 +8,6 @@ from anypad.program.masking.rules.pointwise import scalar
 from anypad.program.masking.rules.reshaping import expanded
 from anypad.program.masking.table import rule
 from anypad.program.masking.values import Call, Layout, Unsupported, Value, is_symbolic
-from anypad.sizes.expressions import Max
 
 
 def _layouts(call: Call) -> tuple[Layout, ...]:

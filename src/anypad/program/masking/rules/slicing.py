@@ -8,6 +8,7 @@ import sympy
 import torch
 
 from anypad.program.masking import runtime
+from anypad.program.masking.arithmetic import quotient, remainder
 from anypad.program.masking.builder import Builder
 from anypad.program.masking.rules.pointwise import choose, is_ordinary
 from anypad.program.masking.rules.reshaping import reshaped
@@ -59,8 +60,8 @@ def _written(b: Builder, x: Value, axis: int, start: Expr, part: Value, step: An
     offsets = b.positions(layout) - b.size(start)
     inside = (offsets >= 0) & (offsets < b.size(count * step))
     if step != 1:
-        inside = inside & (offsets % b.size(step) == 0)
-        offsets = offsets // b.size(step)
+        inside = inside & (remainder(offsets, b.size(step)) == 0)
+        offsets = quotient(offsets, b.size(step))
     shared = not is_symbolic(start) and not is_symbolic(step)
     moved = b.take(part, axis, offsets, layout, shared)
     batched = b.style.batch and (not shared or is_symbolic(count))
@@ -248,7 +249,8 @@ def _copied_from(b: Builder, mode: str, places: Any, before: Expr, n: Expr, afte
     if mode == "circular":  # It alone crops before it copies.
         start = Max(-before, 0)
         period = Max(n - start - Max(-after, 0), 1)
-        return (places + b.size(period - Max(before, 0))) % b.size(period) + b.size(start)
+        turned = places + b.size(period - Max(before, 0))
+        return remainder(turned, b.size(period)) + b.size(start)
     places, last = places - b.size(before), b.size(n - 1)
     if mode == "reflect":
         return last - (last - places.abs()).abs()
