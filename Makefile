@@ -8,9 +8,12 @@ unexport PYTHONDONTWRITEBYTECODE
 GRAPHS ?= 20000
 SEED ?= 0
 BIN := .venv/bin
+NEWEST_TESTS := tests/test_kernel tests/test_arrays/test_tensors tests/test_compat/test_torch.py \
+	tests/test_torch tests/test_capture
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard src/anypad/kernel/*/*.cpp src/anypad/kernel/*/*.h)
 
 .PHONY: demo test fuzz lint sanitize test-arm test-windows test-oldest docs
+.PHONY: test-newest test-gpu bench-gpu
 .PHONY: bench bench-models bench-swin
 
 demo: .venv-demo/installed
@@ -38,6 +41,22 @@ test-windows:
 
 test-oldest: .venv/installed
 	$(BIN)/python scripts/test_oldest.py
+
+# These two run in $(PYTHON), which needs anypad, pytest, hypothesis, CuPy and a torch for CUDA.
+test-gpu:
+	$(PYTHON) -m pytest -q $(addprefix tests/test_arrays/test_tensors/,test_triton.py gpu_checks.py)
+
+bench-gpu:
+	$(PYTHON) -m benchmarks.gpu
+
+# The arrays and the capture on the newest torch, which is what a new user gets.
+test-newest: .venv-newest/installed
+	.venv-newest/bin/pytest -q -n 2 --dist loadfile $(NEWEST_TESTS)
+
+.venv-newest/installed: $(BUILD_INPUTS) requirements-newest.txt
+	$(PYTHON) -m venv .venv-newest
+	.venv-newest/bin/pip install --quiet --no-compile -r requirements-newest.txt -e ".[convert]"
+	touch $@
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks

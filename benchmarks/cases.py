@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+TORCH_MODES = {"edge": "replicate", "wrap": "circular"}
+
 
 @dataclass(frozen=True)
 class Case:
@@ -14,10 +16,20 @@ class Case:
     dtype: str
     mode: str
     padded: dict[int, tuple[int, int]]
+    channels_last: bool = False
 
     @property
     def widths(self) -> tuple[tuple[int, int], ...]:
         return tuple(self.padded.get(axis, (0, 0)) for axis in range(len(self.shape)))
+
+    @property
+    def torch_widths(self) -> list[int]:
+        """Two for each axis, from the last to the first padded one."""
+        return [width for pair in reversed(self.widths[min(self.padded) :]) for width in pair]
+
+    def describe(self) -> str:
+        order = " channels-last" if self.channels_last else ""
+        return f"{self.mode} by {max(self.torch_widths)}, {self.shape} {self.dtype}{order}"
 
     @property
     def is_image(self) -> bool:
@@ -61,4 +73,21 @@ TRAINING = [
         ((8, 64, 56, 56), "float16", around(1, 2, 3), ("reflect",)),
     ]
     for mode in modes
+]
+
+GPU_CASES = [
+    Case("patch", (1, 3, 32, 32), "float32", "reflect", around(4, 2, 3)),
+    Case("small batch", (8, 64, 56, 56), "float32", "constant", around(1, 2, 3)),
+    *(
+        Case("early conv", (64, 128, 112, 112), "float32", mode, around(1, 2, 3))
+        for mode in ("constant", "edge", "reflect", "wrap")
+    ),
+    Case("early conv", (64, 128, 112, 112), "float16", "constant", around(1, 2, 3)),
+    Case("early conv", (64, 128, 112, 112), "float16", "reflect", around(1, 2, 3)),
+    Case("early conv", (64, 128, 112, 112), "float16", "constant", around(1, 2, 3), True),
+    Case("early conv", (64, 128, 112, 112), "float16", "wrap", around(1, 2, 3), True),
+    Case("late conv", (256, 2048, 7, 7), "float32", "edge", around(1, 2, 3)),
+    Case("audio", (32, 512, 4000), "float32", "reflect", around(6, 2)),
+    Case("audio", (32, 512, 4000), "float32", "edge", around(6, 2)),
+    Case("volume", (4, 32, 96, 96, 96), "float32", "wrap", around(1, 2, 3, 4)),
 ]

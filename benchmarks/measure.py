@@ -1,4 +1,4 @@
-"""The measurements. Each checks anypad's values against a peer before it times them."""
+"""Time each part of the benchmark, after checking anypad's values against a peer's."""
 
 import os
 from collections.abc import Iterator
@@ -56,9 +56,9 @@ def _forward(case: Case, threads: int) -> Times:
     return race(calls | peers(case, x, threads))
 
 
-def _duel(ours: Call, theirs: Call) -> Times:
+def _duel(ours: Call, theirs: Call, **others: Call) -> Times:
     torch.testing.assert_close(ours(), theirs())
-    return race({"anypad": ours, "peer": theirs})
+    return race({"anypad": ours, "peer": theirs, **others})
 
 
 def _training(case: Case) -> Times:
@@ -68,6 +68,7 @@ def _training(case: Case) -> Times:
     return _duel(
         lambda: torch.autograd.grad(anypad.pad(x, widths, case.mode), x, upstream),
         lambda: torch.autograd.grad(theirs(x), x, upstream),
+        copy=lambda: (upstream.clone(), x.detach().clone()),
     )
 
 

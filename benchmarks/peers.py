@@ -12,12 +12,11 @@ import onnxruntime
 import torch
 from numpy.typing import NDArray
 
-from benchmarks.cases import Case
+from benchmarks.cases import TORCH_MODES, Case
 from benchmarks.timing import Call
 
 jax.config.update("jax_enable_x64", True)
 
-_TORCH_MODES = {"edge": "replicate", "wrap": "circular"}
 _OPENCV_MODES = {
     "constant": cv2.BORDER_CONSTANT,
     "edge": cv2.BORDER_REPLICATE,
@@ -42,9 +41,7 @@ def peers(case: Case, x: NDArray[Any], threads: int) -> dict[str, Call]:
 
 def torch_pad(case: Case) -> Callable[[torch.Tensor], torch.Tensor]:
     """F.pad, for a tensor whose last axes are the case's from its first padded one."""
-    pairs = case.widths[min(case.padded) :]
-    flat = [width for pair in reversed(pairs) for width in pair]
-    mode = _TORCH_MODES.get(case.mode, case.mode)
+    flat, mode = case.torch_widths, TORCH_MODES.get(case.mode, case.mode)
     return lambda x: torch.nn.functional.pad(x, flat, mode)
 
 

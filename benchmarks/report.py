@@ -1,4 +1,4 @@
-"""The measurements as the tables and the chart of docs/performance.md."""
+"""Write the measurements as the tables and the chart of docs/performance.md."""
 
 import platform
 import re
@@ -43,7 +43,8 @@ def draw(forward: dict[str, Times], path: Path) -> None:
         )
         axes.scatter(ratios, places, marker=marker, label=name, **style)
     axes.set_xscale("log")
-    axes.set_xticks(ticks := [1, 2, 5, 10, 20, 50, 100], [f"{tick}x" for tick in ticks])
+    ticks = [1, 2, 5, 10, 20, 50, 100]
+    axes.set_xticks(ticks, [f"{tick}x" for tick in ticks])
     axes.set_yticks(range(len(forward)), list(forward))
     axes.invert_yaxis()
     axes.set_xlabel("Time as a multiple of a plain copy, on one thread (left is faster)")
@@ -62,18 +63,18 @@ def _arrays(results: Results) -> str:
     def row(name: str) -> list[str]:
         case, times = CASES[name], results[1][name]
         widths = ", ".join(f"{axis}: {pair}" for axis, pair in case.padded.items())
-        leads = [_times(_lead(found[name])) for found in results.values()]
+        leads = [ratio(_lead(found[name])) for found in results.values()]
         fastest = min((peer for peer in PEERS if peer in times), key=times.get)
         pad = f"{case.shape} {case.dtype}, {case.mode} {{{widths}}}"
-        cost = _times(times["anypad"] / times["copy"])
-        return [name, pad, _micros(times["anypad"]), cost, fastest, *leads]
+        cost = ratio(times["anypad"] / times["copy"])
+        return [name, pad, micros(times["anypad"]), cost, fastest, *leads]
 
     cost = geometric_mean(t["anypad"] / t["copy"] for t in results[1].values())
     means = [_mean(map(_lead, found.values())) for found in results.values()]
     head = ["Workload", "Pad", "Microseconds", "Time over a copy", "Fastest peer"]
-    return _table(
+    return table(
         [*head, *_each("Speed-up", results)],
-        [*map(row, CASES), ["**Mean**", "", "", f"**{_times(cost)}**", "", *means]],
+        [*map(row, CASES), ["**Mean**", "", "", f"**{ratio(cost)}**", "", *means]],
     )
 
 
@@ -84,17 +85,19 @@ def _layers(results: Results) -> str:
         for found in results.values()
     ]
     rows = [
-        [net.name, _describe(net), *(_times(column[i]) for column in columns)]
+        [net.name, _describe(net), *(ratio(column[i]) for column in columns)]
         for i, net in enumerate(NETWORKS)
     ]
     head = ["Network", "Layer", *_each("`anypad.pad`", results), *_each("Drop-in", results)]
-    return _table(head, [*rows, ["**Mean**", "", *map(_mean, columns)]])
+    return table(head, [*rows, ["**Mean**", "", *map(_mean, columns)]])
 
 
 def _describe(net: Network) -> str:
     options = {"kernel": net.kernel, "dilation": net.dilation, "groups": net.groups}
     given = [f"{name} {number}" for name, number in options.items() if number > 1]
-    return ", ".join([str(net.shape), net.mode, *given, *["channels-last"] * net.channels_last])
+    if net.channels_last:
+        given.append("channels-last")
+    return ", ".join([str(net.shape), net.mode, *given])
 
 
 def _borders(results: Results) -> str:
@@ -108,28 +111,38 @@ def _borders(results: Results) -> str:
         rows += [_over_zeros(title, costs) for title, costs in kinds.items()]
     rows.append(_over_zeros("Memory kept", [net["memory"] for net in results[1]["networks"]]))
     head = ["Over zeros", "anypad", "torch's `padding_mode`", "anypad over torch, at worst"]
-    return _table(head, rows)
+    return table(head, rows)
 
 
 def _over_zeros(title: str, costs: list[Times]) -> list[str]:
     means = [geometric_mean(c[who] / c["zeros"] for c in costs) for who in ("anypad", "peer")]
-    return [title, *map(_times, means), _times(max(c["anypad"] / c["peer"] for c in costs))]
+    return [title, *map(ratio, means), ratio(max(c["anypad"] / c["peer"] for c in costs))]
 
 
 def _duels(title: str, results: Results) -> str:
     rows = [
-        [name, _micros(times["anypad"]), *(_times(_lead(r[name])) for r in results.values())]
+        [name, micros(times["anypad"]), *(ratio(_lead(r[name])) for r in results.values())]
         for name, times in results[1].items()
     ]
-    return _table([title, "Microseconds", *_each("Speed-up", results)], rows)
+    return table([title, "Microseconds", *_each("Speed-up", results)], rows)
+
+
+def _training(results: Results) -> str:
+    rows = []
+    for name, times in results[1].items():
+        leads = [_lead(found[name]) for found in results.values()]
+        costs = [found[name]["anypad"] / found[name]["copy"] for found in results.values()]
+        rows.append([name, micros(times["anypad"]), *map(ratio, leads + costs)])
+    ratios = [*_each("Speed-up", results), *_each("Time over two copies", results)]
+    return table(["Pad", "Microseconds", *ratios], rows)
 
 
 def _batches(results: Results) -> str:
     tiles = results[1]["tiles"]
-    table = _duels("Samples; peer", {n: found["duels"] for n, found in results.items()})
+    duels = _duels("Samples; peer", {n: found["duels"] for n, found in results.items()})
     return (
-        f"{table}\n\n`region` reads a 256x256 tile over the corner of a 102 GB zarr store in "
-        f"{_times(tiles['vast'] / tiles['small'])} the time that it takes for a 4 MB store."
+        f"{duels}\n\n`region` reads a 256x256 tile over the corner of a 102 GB zarr store in "
+        f"{ratio(tiles['vast'] / tiles['small'])} the time that it takes for a 4 MB store."
     )
 
 
@@ -137,7 +150,7 @@ PARTS = {
     "arrays": _arrays,
     "layers": _layers,
     "borders": _borders,
-    "training": partial(_duels, "Pad"),
+    "training": _training,
     "uses": partial(_duels, "Use; peer"),
     "batches": _batches,
 }
@@ -162,18 +175,18 @@ def _each(title: str, results: Results) -> list[str]:
     return [f"{title}, {_threads(threads)}" for threads in results]
 
 
-def _times(ratio: float) -> str:
-    return f"{ratio:.2f}x"
+def ratio(value: float) -> str:
+    return f"{value:.2f}x"
 
 
 def _mean(ratios: Iterable[float]) -> str:
-    return f"**{_times(geometric_mean(ratios))}**"
+    return f"**{ratio(geometric_mean(ratios))}**"
 
 
-def _micros(value: float) -> str:
+def micros(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [head, ["---"] * len(head), *rows]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)

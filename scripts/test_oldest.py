@@ -17,7 +17,8 @@ GROUPS = {
         ["distributed", "onnxruntime", "onnxscript"],
         [
             "test_kernel",
-            *(f"test_arrays/test_{name}.py" for name in ("torch", "jax", "dask")),
+            "test_arrays/test_tensors/test_torch.py",
+            *(f"test_arrays/test_{name}.py" for name in ("jax", "dask")),
             "test_torch/test_conv.py",
             "-k=not (captured_at_one_size and convert)",
         ],

@@ -39,7 +39,7 @@ def pad(x: torch.Tensor, spec: PadSpec, fills: Sequence[Any], out: Any = None) -
     if kernel is cpu and out is not None and cpu.can_write(out):
         check_out(out, padded, x.dtype, x.device)
         return cpu.write(x, spec, cast, out)
-    if kernel is None:
+    if kernel is None or not kernel.can_pad(x.dtype, spec, cast):
         y = lowered.pad(with_crops_checked(x, spec, lengths), spec, cast, lengths, sizes)
     else:
         y = native.pad(x, spec, cast, padded, kernel)

@@ -12,6 +12,10 @@ from anypad.arrays.tensors.memory import in_reach, resolved, typed_view
 from anypad.core.spec import PadSpec
 
 
+def can_pad(dtype: torch.dtype, spec: PadSpec, fills: Sequence[Fill]) -> bool:
+    return True
+
+
 def pad_into(x: torch.Tensor, spec: PadSpec, fills: Sequence[Fill], out: torch.Tensor) -> None:
     ndarray.pad_into(typed_view(x), spec, _arrays(fills), typed_view(out), on_torch=True)
 

@@ -40,6 +40,8 @@ def constant(values: Fill, dtype: torch.dtype, device: torch.device) -> torch.Te
     if isinstance(values, torch.Tensor):
         return values
     with untraced():
+        if device.type == "cuda" and values.ndim == 0:  # a CUDA graph cannot hold a copy to the GPU
+            return torch.full((), values.item(), dtype=dtype, device=device)
         return torch.tensor(values.tolist(), dtype=dtype, device=device)
 
 

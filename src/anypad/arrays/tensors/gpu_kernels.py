@@ -1,113 +1,226 @@
-"""The Triton kernels. Each lane computes one element of a dense result, so none needs an atomic.
+"""The Triton kernels that pad a tensor and sum its gradient.
 
-`AXES` has one `gpu.Axis` for each axis, and `MODES` its mode, with the innermost axis first. A
-position counts from the start of the axis's window. Every index is 64 bits wide.
+Each lane computes one vector of a dense result, so none needs an atomic. A vector is `VECTOR`
+elements that lie together in both tensors. `axes` and `MODES` have an entry for each axis,
+outermost first. Indices have 64 bits if `WIDE`, and else 32.
 """
 
 # mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
 
+class Divisor(NamedTuple):
+    """A number, with the constants that turn a 32-bit division by it into a multiplication."""
+
+    value: int
+    multiplier: int
+    shift: int
+
+
+def divisor(value: int) -> Divisor:
+    """By Granlund and Montgomery's method, for dividends from 0 to 2**31."""
+    shift = (value - 1).bit_length()
+    multiplier = 2**32 * (2**shift - value) // value + 1
+    return Divisor(value, multiplier - 2**32 if multiplier >= 2**31 else multiplier, shift)
+
+
+class ForwardAxis(NamedTuple):
+    inner: Divisor
+    """How many vectors of the result one step along the axis spans."""
+    stride: int
+    """Of the data, in vectors."""
+    start: int
+    size: int
+    """Of the window of the data, with its interior fills."""
+    first: int
+    """The position of the result's first element, counted from the start of the window."""
+    period: Divisor
+    mirror: int
+    """In a mirror mode, positions `p` and `mirror - p` hold the same element."""
+    number: int
+    """The axis's place in the tensor. The later of two owns their corner."""
+
+
+class BackwardAxis(NamedTuple):
+    inner: Divisor
+    """How many vectors of the data one step along the axis spans."""
+    stride: int
+    """Of the padded gradient, in vectors."""
+    start: int
+    size: int
+    first: int
+    period: int
+    mirror: int
+    padded: int
+    """The length of the padded gradient."""
+    whole_periods: int
+    """How many periods fit in that length."""
+
+
 @triton.jit
-def pad(data, fills, out, count, axes, MODES: tl.constexpr, BLOCK: tl.constexpr):
-    index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+def pad(
+    data,
+    out,
+    count,
+    axes,
+    fills,
+    MODES: tl.constexpr,
+    WIDE: tl.constexpr,
+    VECTOR: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    """`fills` has the bits of the fill before and after each axis."""
+    index = _lanes(WIDE, BLOCK)
     rest = index
-    source = tl.zeros((BLOCK,), tl.int64)
-    colour = tl.zeros((BLOCK,), tl.int64)
-    owner = tl.full((BLOCK,), -1, tl.int64)
+    source = tl.zeros_like(index)
+    owner = tl.full(index.shape, -1, tl.int32)
+    fill = tl.zeros(index.shape, out.dtype.element_ty)
     for i in tl.static_range(len(MODES)):
         axis = axes[i]
-        place = rest % axis.padded
-        rest = rest // axis.padded
-        colour += place * axis.fill_stride
+        place = rest
+        if i < len(MODES) - 1:
+            place, rest = _divide(rest, axis.inner, WIDE)
         offset = place + axis.first
-        if MODES[i] == "constant":
-            outside = (offset < 0) | (offset >= axis.size) | (offset % axis.period != 0)
-            fill = tl.where(offset >= axis.size, axis.fill_after, axis.fill_before)
-            # A later axis has its fills further on in the table, and so owns the corner.
-            owner = tl.where(outside, tl.maximum(owner, fill), owner)
-            offset = offset // axis.period
+        if MODES[i] == "constant" or MODES[i] == "interior":
+            is_after = offset >= axis.size
+            outside = (offset < 0) | is_after
+            if MODES[i] == "interior":
+                offset, gap = _divide(tl.maximum(offset, 0), axis.period, WIDE)
+                outside |= gap != 0
+            owns = outside & (axis.number > owner)
+            owner = tl.where(owns, axis.number, owner).to(tl.int32)
+            before, after = fills[2 * i].to(fill.dtype), fills[2 * i + 1].to(fill.dtype)
+            fill = tl.where(owns, tl.where(is_after, after, before), fill)
         elif MODES[i] == "edge":
             offset = tl.minimum(tl.maximum(offset, 0), axis.size - 1)
         elif MODES[i] == "wrap":
-            offset = _mod(offset, axis.period)
+            offset = _divide(offset, axis.period, WIDE)[1]
         elif MODES[i] == "reflect" or MODES[i] == "symmetric":
-            offset = _mod(offset, axis.period)
-            offset = tl.minimum(offset, axis.turn - offset)
+            offset = _divide(offset, axis.period, WIDE)[1]
+            offset = tl.minimum(offset, axis.mirror - offset)
         else:
             tl.static_assert(MODES[i] == "idle")
         source += (offset + axis.start) * axis.stride
     inside = index < count
-    copied = tl.load(data + source, inside & (owner < 0))
-    filled = tl.load(fills + owner + colour, inside & (owner >= 0))
-    tl.store(out + index, tl.where(owner < 0, copied, filled), inside)
+    values = tl.load(_vectors(data, source, VECTOR), inside & (owner < 0), fill)
+    tl.store(_vectors(out, index, VECTOR), values, inside)
 
 
 @triton.jit
-def gradient(grad, out, count, axes, MODES: tl.constexpr, SUM: tl.constexpr, BLOCK: tl.constexpr):
-    index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+def gradient(
+    grad,
+    out,
+    count,
+    axes,
+    MODES: tl.constexpr,
+    WIDE: tl.constexpr,
+    VECTOR: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    index = _lanes(WIDE, BLOCK)
     inside = index < count
-    total = tl.zeros((BLOCK,), SUM)
-    # Each turn adds one more of the places that an element was copied to, in a fixed order.
-    turn = tl.zeros((), tl.int64)
-    turns = turn + 1
-    while turn < turns:
-        rest = index
-        choice = turn + tl.zeros((BLOCK,), tl.int64)
-        copies = inside.to(tl.int64)
-        source = tl.zeros((BLOCK,), tl.int64)
-        for i in tl.static_range(len(MODES)):
-            axis = axes[i]
-            offset = rest % axis.length - axis.start
-            rest = rest // axis.length
-            if MODES[i] == "idle":
-                position = offset
-            else:
-                one, ones, other, others = _copies(offset, axis, MODES[i])
-                copies *= ones + others
-                k = choice % tl.maximum(ones + others, 1)
-                choice = choice // tl.maximum(ones + others, 1)
-                position = tl.where(
-                    k < ones, one + k * axis.period, other + (k - ones) * axis.period
+    if out.dtype.element_ty == tl.float64:
+        total = tl.zeros((BLOCK, VECTOR), tl.float64)
+    else:
+        total = tl.zeros((BLOCK, VECTOR), tl.float32)
+    total = _add_copies(total, grad, tl.zeros_like(index), index, inside, axes, MODES, WIDE, 0)
+    tl.store(_vectors(out, index, VECTOR), total.to(out.dtype.element_ty), inside)
+
+
+@triton.jit
+def _add_copies(
+    total,
+    grad,
+    source,
+    rest,
+    live,
+    axes,
+    MODES: tl.constexpr,
+    WIDE: tl.constexpr,
+    AXIS: tl.constexpr,
+):
+    """Add, in a fixed order, each place that an element was copied to, from this axis inward."""
+    if len(MODES) == AXIS:
+        total += tl.load(_vectors(grad, source, total.shape[1]), live, 0).to(total.dtype)
+    else:
+        MODE: tl.constexpr = MODES[AXIS]
+        axis = axes[AXIS]
+        place = rest
+        if len(MODES) - 1 > AXIS:
+            place, rest = _divide(rest, axis.inner, WIDE)
+        if MODE == "idle" or MODE == "constant" or MODE == "interior":
+            if MODE != "idle":
+                place = place * axis.period - axis.first
+                live &= (place >= 0) & (place < axis.padded)
+            source += place * axis.stride
+            total = _add_copies(total, grad, source, rest, live, axes, MODES, WIDE, AXIS + 1)
+        else:
+            offset = place - axis.start
+            one, ones, other, others = _copies(offset, axis, MODE)
+            copies = tl.where(live & (offset >= 0) & (offset < axis.size), ones + others, 0)
+            most = tl.max(copies)
+            turn = most * 0
+            while turn < most:
+                copy = tl.where(turn < ones, one, other - ones * axis.period) + turn * axis.period
+                at = source + copy * axis.stride
+                total = _add_copies(
+                    total, grad, at, rest, turn < copies, axes, MODES, WIDE, AXIS + 1
                 )
-            source += (position - axis.first) * axis.stride
-        total += tl.load(grad + source, turn < copies, 0).to(SUM)
-        turns = tl.max(copies)
-        turn += 1
-    tl.store(out + index, total.to(out.dtype.element_ty), inside)
+                turn += 1
+    return total
 
 
 @triton.jit
 def _copies(offset, axis, MODE: tl.constexpr):
-    """Where an element went: two runs of positions a period apart, each as its first and count."""
-    in_window = (offset >= 0) & (offset < axis.size)
+    """Where an element went: two runs of places a period apart, each as its first and its count."""
     other = offset
-    others = offset * 0
-    if MODE == "constant":
-        one = offset * axis.period
-        ones = ((one >= axis.first) & (one < axis.last)).to(tl.int64)
-    elif MODE == "edge":
-        one = tl.where(offset == 0, axis.first, tl.maximum(offset, axis.first))
-        stop = tl.where(offset == axis.size - 1, axis.last, tl.minimum(offset + 1, axis.last))
-        ones = tl.maximum(stop - one, 0)
+    others = tl.zeros_like(offset)
+    if MODE == "edge":
+        one = tl.where(offset == 0, 0, tl.maximum(offset - axis.first, 0))
+        stop = tl.minimum(offset - axis.first + 1, axis.padded)
+        ones = tl.maximum(tl.where(offset == axis.size - 1, axis.padded, stop) - one, 0)
     else:
         one, ones = _run(offset, axis)
         if MODE != "wrap":
-            other, others = _run(axis.turn - offset, axis)
+            other, others = _run(axis.mirror - offset, axis)
             others = tl.where(other == one, 0, others)
-    return one, tl.where(in_window, ones, 0), other, tl.where(in_window, others, 0)
+    return one, ones, other, others
 
 
 @triton.jit
 def _run(phase, axis):
-    first = axis.first + _mod(phase - axis.first, axis.period)
-    return first, (axis.last - first + axis.period - 1) // axis.period
+    """The first place with this phase, and how many have it. `axis.first` is under a period."""
+    place = phase - axis.first
+    place = tl.where(place < 0, place + axis.period, place)
+    place = tl.where(place == axis.period, 0, place)
+    has_one_more = place < axis.padded - axis.whole_periods * axis.period
+    return place, axis.whole_periods + has_one_more.to(place.dtype)
 
 
 @triton.jit
-def _mod(a, b):
-    """Python's remainder: Triton's has the sign of `a`."""
-    remainder = a % b
-    return tl.where(remainder < 0, remainder + b, remainder)
+def _lanes(WIDE: tl.constexpr, BLOCK: tl.constexpr):
+    program = tl.program_id(0)
+    if WIDE:
+        program = program.to(tl.int64)
+    return program * BLOCK + tl.arange(0, BLOCK)[:, None]
+
+
+@triton.jit
+def _vectors(tensor, index, VECTOR: tl.constexpr):
+    return tensor + (index * VECTOR + tl.arange(0, VECTOR)[None, :])
+
+
+@triton.jit
+def _divide(dividend, divisor, WIDE: tl.constexpr):
+    """The quotient and the remainder of a number that is 0 or more."""
+    if WIDE:
+        quotient = dividend // divisor.value
+    else:
+        unsigned = dividend.to(tl.uint32, bitcast=True)
+        high = tl.umulhi(unsigned, divisor.multiplier.to(tl.uint32, bitcast=True))
+        quotient = ((high + unsigned) >> divisor.shift.to(tl.uint32)).to(tl.int32, bitcast=True)
+    return quotient, dividend - quotient * divisor.value

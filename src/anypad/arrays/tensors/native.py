@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,6 +20,10 @@ _SUMMED = {torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.cf
 
 
 class Kernel(Protocol):
+    """The module `cpu` or `gpu`."""
+
+    def can_pad(self, dtype: torch.dtype, spec: PadSpec, fills: Sequence[Fill]) -> bool: ...
+
     def pad_into(
         self, x: torch.Tensor, spec: PadSpec, fills: Sequence[Fill], out: torch.Tensor
     ) -> None: ...
@@ -30,11 +34,28 @@ class Kernel(Protocol):
 def kernel_for(x: torch.Tensor) -> Kernel | None:
     if not in_reach(x):
         return None
-    if x.is_cuda and os.environ.get("ANYPAD_TRITON") == "1":
+    if x.is_cuda:
+        return _gpu_kernel(x.device, os.environ.get("ANYPAD_TRITON"))
+    return cpu if x.is_cpu else None
+
+
+@cache
+def _gpu_kernel(device: torch.device, setting: str | None) -> Kernel | None:
+    """The Triton kernels, where the user asks for them, or else where they are known to run."""
+    is_supported = torch.version.hip is None and torch.cuda.get_device_capability(device) >= (8, 0)
+    if setting == "0" or not (is_supported or setting == "1"):
+        return None
+    try:
         from anypad.arrays.tensors import gpu
 
-        return gpu
-    return cpu if x.is_cpu else None
+        gpu.start_driver()
+    except Exception as error:
+        if setting != "1":  # torch's operators need neither Triton nor a C compiler
+            return None
+        raise ImportError(
+            f"ANYPAD_TRITON=1 needs Triton and a C compiler; install them, or unset it: {error}"
+        ) from error
+    return gpu
 
 
 def pad(
@@ -89,7 +110,7 @@ def gradient(grad: torch.Tensor, spec: PadSpec, shape: Sequence[int]) -> Any:
         if out is not None:
             return out
     kernel = kernel_for(grad)
-    if kernel is None or grad.dtype not in _SUMMED:
+    if kernel is None or grad.dtype not in _SUMMED or not kernel.can_pad(grad.dtype, spec, ()):
         return _gradient_by_operators(grad, spec, shape)
     if kernel is cpu and not is_native:
         return empty_like(grad, shape).copy_(_gradient_by_operators(grad, spec, shape))

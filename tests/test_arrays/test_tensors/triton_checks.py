@@ -35,8 +35,11 @@ def test_forward(data, shape, dtype):
     spec, x = data.draw(strategies.specs(shape)), strategies.random_bits(shape, dtype)
     fills = data.draw(strategies.fills(spec, shape, dtype))
     given = [torch.tensor(f, device=DEVICE) if data.draw(st.booleans()) else f for f in fills]
-    y = tensors.pad(permuted(x, data), spec, given)
-    assert y.cpu().numpy().tobytes() == pad_by_formula(x, spec, fills).tobytes()
+    # The kernel takes numbers as fills, and leaves the rest to torch's operators.
+    numbers = [strategies.random_bits((), dtype, seed) for seed in range(len(fills))]
+    for ours, theirs in ((given, fills), (numbers, numbers)):
+        y = tensors.pad(permuted(x, data), spec, ours)
+        assert y.cpu().numpy().tobytes() == pad_by_formula(x, spec, theirs).tobytes()
 
 
 @settings(max_examples=30)
@@ -73,6 +76,17 @@ def test_backward_in_each_type_over_several_blocks(dtype):
     counts = np.bincount(anypad.pad(np.arange(768).reshape(x.shape), widths, modes).flat)
     assert y.is_contiguous(memory_format=torch.channels_last)
     assert x.grad.flatten().tolist() == counts.tolist()
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("skipped", [0, 1])
+def test_vectors_of_unpadded_channels_aligned_or_not(mode, skipped):
+    x = torch.arange(skipped + 96.0, device=DEVICE)[skipped:].view(3, 4, 8).requires_grad_()
+    y = anypad.pad(x, (2, 1), mode, axes=(0, 1), value=96 + skipped)
+    want = anypad.pad(np.arange(96).reshape(3, 4, 8), (2, 1), mode, axes=(0, 1), value=96)
+    assert (y - skipped).tolist() == want.tolist()
+    y.backward(torch.ones(skipped + y.numel(), device=DEVICE)[skipped:].view(y.shape))
+    assert x.grad.flatten().tolist() == np.bincount(want.flat)[:96].tolist()
 
 
 def test_offsets_past_32_bits():

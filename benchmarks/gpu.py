@@ -1,0 +1,106 @@
+"""Time `anypad.pad` on a GPU beside `F.pad` and a copy, and write docs/performance.md's tables."""
+
+import os
+import statistics
+import time
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+from unittest import mock
+
+import torch
+import torch.nn.functional as F
+
+import anypad
+from benchmarks import report
+from benchmarks.cases import GPU_CASES, TORCH_MODES, Case
+from benchmarks.timing import Call
+
+PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+_CALLS, _ROUNDS = 20, 7
+
+
+def median_micros(batch: Call) -> float:
+    """Of one call, where `batch` makes `_CALLS` of them."""
+    times = []
+    for _ in range(_ROUNDS):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        batch()
+        torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times) / _CALLS * 1e6
+
+
+def timed(call: Call) -> tuple[float, float]:
+    """The microseconds of a call in a CUDA graph, and from Python."""
+
+    def batch() -> None:
+        for _ in range(_CALLS):
+            call()
+
+    batch()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        batch()
+    return median_micros(graph.replay), median_micros(batch)
+
+
+def contenders(case: Case, backward: bool) -> dict[str, Call]:
+    """It checks anypad's values against torch's first."""
+    x = torch.randint(9, case.shape, device="cuda").to(getattr(torch, case.dtype))
+    if case.channels_last:
+        x = x.contiguous(memory_format=torch.channels_last)
+    widths, flat, mode = case.widths, case.torch_widths, TORCH_MODES.get(case.mode, case.mode)
+    upstream = torch.randint_like(anypad.pad(x, widths, case.mode), 9)
+
+    def with_gradient(pad):
+        def step():
+            leaf = x.detach().requires_grad_()
+            return torch.autograd.grad(pad(leaf), leaf, upstream)
+
+        return step if backward else lambda: pad(x)
+
+    calls = {
+        "anypad": with_gradient(lambda data: anypad.pad(data, widths, case.mode)),
+        "torch": with_gradient(lambda data: F.pad(data, flat, mode)),
+        "copy": (lambda: (upstream.clone(), x.clone())) if backward else upstream.clone,
+    }
+    torch.testing.assert_close(calls["anypad"](), calls["torch"](), rtol=0, atol=0)
+    return calls
+
+
+def rows(backward: bool) -> Iterator[list[str]]:
+    for case in GPU_CASES:
+        calls = contenders(case, backward)
+        ours, theirs, copy = (timed(calls[name]) for name in ("anypad", "torch", "copy"))
+        with mock.patch.dict(os.environ, ANYPAD_TRITON="0"):
+            operators = timed(calls["anypad"])
+        ratios = [ours[0] / copy[0], theirs[0] / ours[0], operators[0] / ours[0]]
+        from_python = [theirs[1] / ours[1], operators[1] / ours[1]]
+        yield [
+            case.describe(),
+            report.micros(ours[0]),
+            *map(report.ratio, ratios),
+            report.micros(ours[1]),
+            *map(report.ratio, from_python),
+        ]
+
+
+def main() -> None:
+    parts = {}
+    for part, backward in (("gpu forward", False), ("gpu training", True)):
+        copies = "two copies" if backward else "a copy"
+        speed_ups = ["Speed-up over `F.pad`", "Over `ANYPAD_TRITON=0`"]
+        head = ["Pad", "In a graph, µs", f"Time over {copies}", *speed_ups]
+        parts[part] = report.table([*head, "From Python, µs", *speed_ups], rows(backward))
+        print(parts[part], end="\n\n", flush=True)
+    parts["gpu machine"] = (
+        f"Measured on an {torch.cuda.get_device_name()}, with torch {torch.__version__} and "
+        f"Triton {version('triton')}."
+    )
+    report.rewrite(PAGE, parts)
+
+
+if __name__ == "__main__":
+    main()
