@@ -23,7 +23,7 @@ test: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
 fuzz: .venv/installed
-	PYTHONPATH=tests $(BIN)/python -c "from support import fuzz; exit(fuzz.main($(GRAPHS), $(SEED)))"
+	PYTHONPATH=tests $(BIN)/python -m support.fuzz $(GRAPHS) $(SEED)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

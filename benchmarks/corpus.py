@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from support import runtimes
+from support.fuzz_windows import meanings
 from support.pad_kinds import KINDS
 from support.random_pads import random_case
 from support.random_windows import random_window
@@ -90,12 +91,15 @@ def windows():
         for name, case in WINDOW_KINDS.items()
     ]
 
+    def drawn(target):
+        for seed in itertools.count(1000):
+            sample = random_window(seed, dynamic=not target.fixed_sizes)
+            feeds, wanted = meanings(sample)
+            if feeds:
+                yield f"seed {seed}", sample.model, feeds, wanted, sample.dims
+
     def cases(target):
-        drawn = (
-            (n, random_window(n, dynamic=not target.fixed_sizes)) for n in itertools.count(1000)
-        )
-        usable = ((f"seed {n}", d.model, d.feeds, d.expected, d.dims) for n, d in drawn if d.feeds)
-        return [*listed, *itertools.islice(usable, 47)]
+        return [*listed, *itertools.islice(drawn(target), 47)]
 
     return on_targets(cases, FLOAT, HALF)
 

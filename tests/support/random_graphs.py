@@ -5,12 +5,12 @@ add a step: a function of a `Draw` and the data, with the first and last opset t
 """
 
 import random
-from dataclasses import dataclass
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
 from support import random_windows
+from support.fuzz_samples import CHAIN, Sample
 from support.graphs import Graph
 
 OPSETS = (7, 9, 10, 10, 11, 12, 13, 13, 17, 18, 19, 19, 21, 23)
@@ -19,11 +19,12 @@ STEPS = {}
 
 
 class Draw(Graph):
-    """A graph with the dice that write it."""
+    """A graph that is written with random choices."""
 
     def __init__(self, rng, opset, outer=None):
         super().__init__(opset, outer)
-        self.rng, self.top = rng, outer.top if outer else self
+        self.rng = rng
+        self.top = outer.top if outer else self
         self.depth = outer.depth + 1 if outer else 0
 
     def pick(self, *choices):
@@ -51,9 +52,12 @@ class Draw(Graph):
         return self.op("Reshape", x, [1, 2, -1])
 
     def step(self, x, name=None):
+        """Write the named step, or a random one. Those that change a length come more often."""
         names = [n for n, (first, last, _) in STEPS.items() if first <= self.opset <= last]
         changing = [n for n in names if n.islower() and (self.depth < 2 or n not in NESTS)]
-        return STEPS[name or self.rng.choice(self.pick(names, changing, changing))][2](self, x)
+        name = name or self.rng.choice(self.pick(names, changing, changing))
+        _, _, write = STEPS[name]
+        return write(self, x)
 
 
 def step(first=1, last=99):
@@ -69,6 +73,7 @@ def ones(*shape):
 
 
 def _keeping(names, write, first=1):
+    """Register a step for each operator named. Such steps have the operator's own name."""
     for name in names.split():
         since = min(s.since_version for s in _SCHEMAS if s.name == name)
         STEPS[name] = max(first, since), 99, lambda g, x, name=name: write(g, x, name)
@@ -133,21 +138,35 @@ _keeping(
 )
 
 
+def _clipped(g, x, limit):
+    if g.opset < 11:
+        return g.op("Clip", x, min=-limit, max=limit)
+    return g.op("Clip", x, np.float32(-limit), np.float32(limit))
+
+
 def _window(g, x, op):
-    """Over one axis, or over more, which then go back into one."""
-    rank, quantized = g.pick(1, 1, 1, 2, 3), op in ("ConvInteger", "QLinearConv")
-    given = random_windows.draw_attributes(g.rng, op, rank, g.opset)
-    if rank > 1:
-        x = g.listed("Unsqueeze", x, 13, axes=list(range(3, rank + 2)))
+    """A window over one axis, or over more, which are then summed back into one."""
+    rank = g.pick(1, 1, 1, 2, 3)
+    windows = random_windows.small_windows(g.rng, op, rank, g.opset)
+    given = random_windows.draw_attributes(g.rng, op, windows, g.opset)
+    if "Conv" in op:
+        given["group"] = g.pick(1, 1, 2)
+    new_axes = list(range(3, rank + 2))
+    if new_axes:
+        x = g.listed("Unsqueeze", x, 13, axes=new_axes)
         x = g.op("Add", x, np.indices((4, 3)[: rank - 1], np.float32).sum(0))
-    scale = np.float32(1), np.uint8(0)
-    x = g.op("QuantizeLinear", x, *scale) if quantized else x
-    y = random_windows.write(g, g.rng, op, x, given, dtype=np.uint8 if quantized else np.float32)
-    if quantized:
-        y = g.cast(y, "FLOAT") if op == "ConvInteger" else g.op("DequantizeLinear", y, *scale)
-    return (
-        g.listed("ReduceSum", y, 13, axes=list(range(3, rank + 2)), keepdims=0) if rank > 1 else y
-    )
+    if op == "LpPool":  # A runtime sums the cubes in float32, where larger data overflows.
+        x = _clipped(g, x, 1e6)
+    dtype, quantization = np.float32, (np.float32(1), np.uint8(0))
+    if op in random_windows.QUANTIZED:
+        dtype, x = np.uint8, g.op("QuantizeLinear", x, *quantization)
+    # The weights are positive, so that no sum cancels and leaves only its rounding.
+    y = random_windows.write_window(g, g.rng, op, x, given, (2, 2), dtype, least_weight=1)
+    if op == "ConvInteger":
+        y = g.cast(y, "FLOAT")
+    elif op == "QLinearConv":
+        y = g.op("DequantizeLinear", y, *quantization)
+    return g.listed("ReduceSum", y, 13, axes=new_axes, keepdims=0) if new_axes else y
 
 
 for _op, (_first, *_) in random_windows.SINCE.items():
@@ -210,7 +229,9 @@ def resize(g, x):
     if g.opset > 10 and g.pick(0, 1):
         left_out = "" if g.opset >= 13 else empty
         return g.op("Resize", x, left_out, left_out, g.vector([1, 2, width(g, x)]))
-    return g.op("Resize", x, *[empty] * (g.opset > 10), scales)
+    if g.opset == 10:
+        return g.op("Resize", x, scales)
+    return g.op("Resize", x, empty, scales)
 
 
 @step(9)
@@ -374,17 +395,6 @@ def pad(g, x, measured=None):
     return g.op("Pad", x, widths if literal else g.vector(widths), mode=mode)
 
 
-@dataclass
-class Drawn:
-    model: onnx.ModelProto
-    dims: dict | None
-    sizes: list
-    """Lengths of the input that the model and `dims` allow."""
-
-    def feed(self, size):
-        return {"x": (np.arange(2 * size, dtype=np.float32) * 5 % 23 + 1).reshape(1, 2, size)}
-
-
 def random_graph(seed):
     """The first step follows the seed, so that `len(STEPS)` seeds in a row hold every one."""
     rng = random.Random(seed)
@@ -400,7 +410,8 @@ def random_graph(seed):
         ("n", {"n": (size, size + 9)}, range(size, size + 10)),
         ("n", {"n": (1, None, 4)}, range(4, 30, 4)),
     )
-    y = g.step(x := g.input("x", np.float32, [1, 2, length]), name)
+    x = g.input("x", np.float32, [1, 2, length])
+    y = g.step(x, name)
     for _ in range(g.pick(0, 1, 1, 2)):
         y = g.step(y)
     if g.rng.random() < 0.1:
@@ -411,4 +422,5 @@ def random_graph(seed):
     if not g.pick(0, 1, 1):
         y = pad(g, g.step(y) if g.pick(0, 1) else y, x)
     sizes = sorted({allowed[0], *rng.sample(allowed, min(len(allowed), 4))})
-    return Drawn(g.model(y, np.float32, 3, check=False), dims, sizes)
+    model = g.model(y, np.float32, 3, check=False)
+    return Sample(CHAIN, model, dims, [[1, 2, size] for size in sizes])

@@ -5,6 +5,7 @@ outputs = runtimes.run("tvm", model, {"x": x})  # raises RuntimeFailure on a ref
 
 import atexit
 import functools
+import signal
 
 from anypad.onnx_graph import files
 from anypad.onnx_graph.reference.evaluator import Evaluator
@@ -15,6 +16,7 @@ from anypad.verify.onnx_files.runtime import package_of, run_model
 from anypad.verify.worker import Failure, Worker
 
 RUNTIMES = ("onnxruntime", "openvino", "tvm")
+_MOST_CPU_SECONDS = 5
 
 
 class RuntimeFailure(Exception):
@@ -28,10 +30,20 @@ def worker(runtime):
     return started
 
 
+def _run_or_die(*arguments):
+    """QNN's compiler loops forever on some models. Time on the CPU does not depend on the load."""
+    signal.setitimer(signal.ITIMER_PROF, _MOST_CPU_SECONDS)
+    try:
+        yield from run_model(*arguments)
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
 def run_each(runtime, model, feeds):
     """A list of outputs for each feed, from one compilation. `model` is a proto or a path."""
     load = next(each.load for each in onnx_backends().values() if each.runtime == runtime)
-    results = list(worker(runtime).stream(run_model, load, files.load(model), list(feeds)))
+    job = _run_or_die if runtime == "onnxruntime_qnn" else run_model
+    results = list(worker(runtime).stream(job, load, files.load(model), list(feeds)))
     for result in results:
         if isinstance(result, Failure):
             raise RuntimeFailure(f"{runtime}: {result.message}")

@@ -80,4 +80,9 @@ def status_unless(sizes: Arithmetic, low: Size, high: Size, status: Status) -> S
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     """The verdict that a user meets first: a target that refuses gives no wrong numbers."""
-    return min(verdicts, key=lambda verdict: _WORST_FIRST.index(verdict.status), default=RUNS)
+    return min(verdicts, key=_severity, default=RUNS)
+
+
+def _severity(verdict: Verdict) -> tuple[int, bool]:
+    """A doubt that a run can clear comes last, or clearing it would hide another."""
+    return _WORST_FIRST.index(verdict.status), verdict.unmeasured

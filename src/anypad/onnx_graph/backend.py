@@ -1,4 +1,4 @@
-"""What is known of one ONNX target, and the conditions that several of them share."""
+"""Describe what an ONNX target does with padding, with the rules that several targets share."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,9 +12,10 @@ import onnx_ir as ir
 from anypad.core.sizes import Size, is_known
 from anypad.core.spec import AxisPad
 from anypad.lowering.report import Status
-from anypad.lowering.target import RUNS, Site, Verdict, need, status_unless
+from anypad.lowering.target import RUNS, Site, Verdict, need, status_unless, worst
 from anypad.onnx_graph.analysis.windows import Slide
 from anypad.onnx_graph.reader import Spelling
+from anypad.onnx_graph.windows.measured import MeasuredRegion
 from anypad.onnx_graph.windows.reader import WindowSite
 
 COMMON_TYPES = frozenset(
@@ -59,12 +60,13 @@ class Backend:
     """Whether it gets as far as a pad inside this If, Loop or Scan."""
     runs_functions: bool = True
     static_graph: bool = False
-    """It compiles shapes ahead of the run, so sizes and tensors of integers are two kinds."""
+    """It compiles shapes ahead of the run, and cannot use a tensor of integers as a size."""
     first_concat: int = 1
     """The oldest opset at which it has Concat."""
     carriers: Mapping[str, str] = field(default_factory=dict)
-    """For a dtype that it cannot move, a wider one that holds every value."""
+    """For a dtype that it cannot pad, a wider one that holds every value."""
     notes: tuple[str, ...] = ()
+    """What every report for this target says."""
     float32_remainders: bool = False
     """It takes the remainder of integers in float32."""
     first_opset: int = 1
@@ -90,17 +92,31 @@ class Backend:
     """How a file for it refuses the sizes outside its range."""
     load: Callable[[Path], Session] | None = None
     """Opens a file on its runtime, or on its stand-in. For a worker process only."""
+    measured: MeasuredRegion | None = None
+    """Where `window_faults` holds, if it comes from runs alone. Any other window is unknown."""
+
+    def judge_window(self, site: WindowSite) -> Verdict:
+        coverage = RUNS if self.measured is None else self.measured.verdict(site)
+        return worst([*self.window_faults(site), coverage])
 
 
 def refused(reason: str) -> Verdict:
     return Verdict(Status.REFUSED, reason)
 
 
+def falls_back(cause: str) -> Verdict:
+    """An accelerator's provider leaves the node to ONNX Runtime's CPU provider."""
+    return refused(f"{FALLS_BACK}: {cause}")
+
+
 def unless(site: WindowSite, low: Size, high: Size, status: Status, fault: str) -> Verdict:
     """The verdict on a fault that shows at the sizes where `low > high`."""
-    if (found := status_unless(site.sizes, low, high, status)) is Status.RUNS:
+    found = status_unless(site.sizes, low, high, status)
+    if found is Status.RUNS:
         return RUNS
-    return Verdict(found, fault + ", at some sizes" * (found is Status.CONDITIONAL))
+    if found is Status.CONDITIONAL:
+        return Verdict(found, f"{fault}, at some sizes")
+    return Verdict(found, fault)
 
 
 def rounds_up_under_valid(site: WindowSite, slide: Slide, length: Size) -> Verdict:
@@ -130,6 +146,17 @@ def unless_fixed(site: WindowSite, status: Status, fault: str) -> Verdict:
     return Verdict(status, f"{fault} where a length is dynamic")
 
 
+def pads_within(pad: Site, window: WindowSite, widest: Callable[[Slide], int]) -> bool:
+    """Whether each side stays this narrow once the pad is added to the window's own `pads`."""
+    pads = {each.axis: each for each in pad.spec.active}
+    for axis, slide, _ in window.axes:
+        if axis in pads:
+            sides = pads[axis].before + slide.before, pads[axis].after + slide.after
+            if not all(pad.sizes.proves(side, widest(slide)) for side in sides):
+                return False
+    return True
+
+
 def measured_types(site: Site, runs: Iterable[str], refuses: Iterable[str] = ()) -> Verdict:
     if site.dtype in runs:
         return RUNS
@@ -155,7 +182,8 @@ def wide_reflects(site: Site, status: Status, effect: str) -> Iterator[Verdict]:
         if pad.mode == "reflect":
             limit = site.sizes.maximum(kept_length(site, pad) - 1, 0)
             crops = not (site.sizes.proves(0, pad.before) and site.sizes.proves(0, pad.after))
-            cause = f"a width on axis {pad.axis} reaches the {'cropped ' * crops}length"
+            length = "cropped length" if crops else "length"
+            cause = f"a width on axis {pad.axis} reaches the {length}"
             for width in (pad.before, pad.after):
                 yield need(site, width, limit, status, effect, cause)
 
@@ -169,11 +197,11 @@ def negative_widths(site: Site, effect: str) -> Iterator[Verdict]:
 def run_time_operands(site: Site, spelling: Spelling) -> Iterator[Verdict]:
     """What ONNX Runtime's providers for accelerators leave to the CPU."""
     if has_run_time_widths(site) or not spelling.constant_axes:
-        yield refused(f"{FALLS_BACK}: the widths are not constant")
+        yield falls_back("the widths are not constant")
     if not spelling.literal_widths:
         yield Verdict(Status.CONDITIONAL, f"{FALLS_BACK} unless ONNX Runtime folds the widths")
     if has_run_time_fill(site):
-        yield refused(f"{FALLS_BACK}: the fill is not constant")
+        yield falls_back("the fill is not constant")
 
 
 def empty_axes(site: Site, status: Status, effect: str) -> Iterator[Verdict]:
@@ -182,7 +210,7 @@ def empty_axes(site: Site, status: Status, effect: str) -> Iterator[Verdict]:
 
 
 def rounds_in_float32(fills: Iterable[Any]) -> bool:
-    """For integer fills."""
+    """Whether float32 would change one of these integer fills."""
     return any(fill is not None and int(np.float32(int(fill))) != int(fill) for fill in fills)
 
 

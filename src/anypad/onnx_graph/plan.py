@@ -58,6 +58,7 @@ class Plan:
             reason="; ".join(filter(None, (reason, self.remark))),
             fix=self.fix,
             source=pad.source,
+            unmeasured=verdict.unmeasured and not self.doubts,
         )
 
 

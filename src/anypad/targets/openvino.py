@@ -14,8 +14,14 @@ from anypad.onnx_graph import backend
 from anypad.onnx_graph.analysis.windows import Slide
 from anypad.onnx_graph.backend import COMMON_TYPES, NARROW_64, Backend, Session, refused, unless
 from anypad.onnx_graph.reader import Spelling
+from anypad.onnx_graph.windows.measured import Extent, MeasuredRegion, unmeasured, widest_padding
 from anypad.onnx_graph.windows.reader import WindowSite
 
+_MEASURED = MeasuredRegion(
+    convolutions={1: Extent(2048, 1024, 4096), 2: Extent(32, 32, 128), 3: Extent(16, 16, 16)},
+    transposed={1: Extent(2048, 1024, 2048), 2: Extent(32, 16, 32), 3: Extent(4, 4, 10)},
+    pools={1: Extent(512, 512, 512), 2: Extent(64, 64, 64), 3: Extent(8, 8, 10)},
+)
 _INT32 = np.iinfo(np.int32)
 _MISSES = "may crash where a stride steps over all of the data"
 _MOVES_STRIDE = "may take the stride of a 1x1 convolution before its padding"
@@ -162,13 +168,21 @@ def _merged(pad: Site, window: WindowSite) -> Verdict:
         for axis, slide, _ in window.axes
     ):
         return refused(_MISSES)
+    if _loses_the_shape(window):
+        fault = f"may give a wrong shape once it is merged into the {window.op}"
+        return Verdict(Status.CONDITIONAL, fault)
+    if window.op in ("Conv", "AveragePool") and not backend.pads_within(
+        pad, window, widest_padding
+    ):
+        return unmeasured(f"was not measured on a pad this wide merged into a {window.op}")
+    return RUNS
+
+
+def _loses_the_shape(window: WindowSite) -> bool:
     if window.transposed:
-        lost = bool(window.spec.active)
-    else:
-        lost = window.op in ("Conv", "AveragePool") and window.slides[0].is_same
-        lost = lost and not window.fixed
-    fault = f"may give a wrong shape once it is merged into the {window.op}"
-    return Verdict(Status.CONDITIONAL, fault) if lost else RUNS
+        return bool(window.spec.active)
+    is_same = window.slides[0].is_same
+    return window.op in ("Conv", "AveragePool") and is_same and not window.fixed
 
 
 def _runs_body(node: ir.Node) -> Verdict:
@@ -212,4 +226,5 @@ BACKEND = Backend(
     empty_gathers=False,
     faulty_in_widths=frozenset({"Abs"}),
     load=load,
+    measured=_MEASURED,
 )

@@ -10,10 +10,24 @@ from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict
 from anypad.onnx_graph import backend
 from anypad.onnx_graph.analysis.windows import Slide
-from anypad.onnx_graph.backend import FALLS_BACK, NARROW_16, NARROW_64, Backend, Session, refused
+from anypad.onnx_graph.backend import (
+    FALLS_BACK,
+    NARROW_16,
+    NARROW_64,
+    Backend,
+    Session,
+    falls_back,
+    refused,
+)
 from anypad.onnx_graph.reader import Spelling
+from anypad.onnx_graph.windows.measured import Extent, MeasuredRegion, unmeasured
 from anypad.onnx_graph.windows.reader import WindowSite
 
+_MEASURED = MeasuredRegion(
+    convolutions={1: Extent(512, 256, 1024), 2: Extent(32, 32, 128), 3: Extent(7, 4, 10)},
+    transposed={1: Extent(32, 16, 32), 2: Extent(16, 8, 16)},
+    pools={1: Extent(64, 64, 64), 2: Extent(64, 64, 64), 3: Extent(4, 4, 10)},
+)
 _FLOATS = ("float32", "float16")
 _OPERATORS = frozenset({"Concat", "Div", "Expand", "Gather", "Identity", "Pad", "Reshape", "Slice"})
 
@@ -22,13 +36,13 @@ def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
     mode = backend.mode_of(site)
     yield from backend.run_time_operands(site, spelling)
     if site.dtype not in _FLOATS:
-        yield refused(f"{FALLS_BACK}: no Pad for {site.dtype}")
+        yield falls_back(f"no Pad for {site.dtype}")
     if spelling.axes:
-        yield refused(f"{FALLS_BACK}: no `axes` input")
+        yield falls_back("no `axes` input")
     if mode == "wrap":
-        yield refused(f"{FALLS_BACK}: no wrap mode")
+        yield falls_back("no wrap mode")
     if mode != "constant" and len(site.shape) > 4:
-        yield refused(f"{FALLS_BACK}: no {mode} mode over rank 4")
+        yield falls_back(f"no {mode} mode over rank 4")
     if mode == "edge" and not all(
         site.sizes.proves(w, 0) for pad in site.spec.active for w in (pad.before, pad.after)
     ):
@@ -40,15 +54,11 @@ def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
 
 def _merged(pad: Site, window: WindowSite) -> Verdict:
     """ONNX Runtime merges a pad with zeros into the window operator behind it."""
+    if window.transposed and pad.spec.active:
+        return unmeasured("gives other numbers for some pads in front of a ConvTranspose")
     if pad.fills != (0,) or window.op not in ("AveragePool", "Conv"):
         return RUNS
-    widths = {each.axis: each for each in pad.spec.active}
-    within_reach = all(
-        pad.sizes.proves(width + own, slide.reach - 1)
-        for axis, slide, _ in window.axes
-        if (each := widths.get(axis))
-        for width, own in ((each.before, slide.before), (each.after, slide.after))
-    )
+    within_reach = backend.pads_within(pad, window, lambda slide: slide.reach - 1)
     if window.op == "Conv" and within_reach and not _spans(window, pad.shape):
         return RUNS
     return Verdict(Status.WRONG, f"gives other numbers once it is merged into the {window.op}")
@@ -64,11 +74,11 @@ def _limits(site: Site) -> Verdict:
     if any(map(is_zero, (*site.shape, *result))):
         return refused(f"{FALLS_BACK}, or crashes: the data or the result is empty")
     if len(site.shape) > 5:
-        return refused(f"{FALLS_BACK}: the rank is over 5")
+        return falls_back("the rank is over 5")
     if site.dtype and site.dtype not in (*_FLOATS, "int32", "int64", "bool"):
-        return refused(f"{FALLS_BACK}: it does not move {site.dtype} data")
+        return falls_back(f"it does not move {site.dtype} data")
     if backend.has_run_time_widths(site) and is_known(*site.shape):
-        return refused(f"{FALLS_BACK}: the result's shape is not fixed")
+        return falls_back("the result's shape is not fixed")
     if not is_known(*site.shape):
         return Verdict(Status.CONDITIONAL, f"{FALLS_BACK} unless every size is fixed")
     if "int" in site.dtype and backend.rounds_in_float32(site.fills):
@@ -86,51 +96,67 @@ def _limits(site: Site) -> Verdict:
 def _window_faults(site: WindowSite) -> Iterator[Verdict]:
     rank = len(site.slides)
     if site.op == "ConvInteger" or (site.is_pool and "int" in site.dtype):
-        yield refused(f"{FALLS_BACK}: no {site.op} for {site.dtype}")
+        yield falls_back(f"no {site.op} for {site.dtype}")
     if site.indices:
-        yield refused(f"{FALLS_BACK}: no indices")
+        yield falls_back("no indices")
     if rank > (2 if site.op == "MaxPool" else 3):
-        yield refused(f"{FALLS_BACK}: no {site.op} over {rank} axes")
+        yield falls_back(f"no {site.op} over {rank} axes")
     if site.dilated and (site.is_pool or site.transposed or rank > 2 or site.slides[0].is_same):
-        yield refused(f"{FALLS_BACK}: no dilation in this form")
+        yield falls_back("no dilation in this form")
     if site.dilated and site.strided and site.groups > 1:
-        yield refused(f"{FALLS_BACK}: no dilation with groups and a stride")
+        yield falls_back("no dilation with groups and a stride")
     if site.strided and site.op == "Conv" and site.spec.active and _spans(site, site.shape):
         yield Verdict(Status.WRONG, "drops the padding of a kernel that is as large as the data")
-    erratic = site.transposed and (rank > 2 or site.groups > 1)
-    erratic |= site.strided and (site.op == "QLinearConv" or (site.op == "Conv" and rank > 2))
-    if erratic or site.op == "LpPool":
-        yield Verdict(Status.UNKNOWN, f"runs such a {site.op} right only at times")
-    if not all(_is_plain(site, slide, length) for _, slide, length in site.axes):
-        yield Verdict(Status.UNKNOWN, "gives other numbers for some padding of this kind")
+    # Its other faults follow no rule that was found, so only forms that showed none are trusted.
+    if _is_erratic(site):
+        yield unmeasured(f"runs such a {site.op} right only at times")
+    if not all(_has_trusted_padding(site, slide, length) for _, slide, length in site.axes):
+        yield unmeasured("gives other numbers for some padding of this kind")
 
 
-def _is_plain(site: WindowSite, slide: Slide, length: Size) -> bool:
-    """Its faults follow no rule that was found. These forms showed none."""
+def _is_erratic(site: WindowSite) -> bool:
+    """Whether operators of this kind went wrong even with no padding."""
+    over_three_axes = len(site.slides) > 2
+    if site.transposed:
+        return site.groups > 1
+    if site.is_pool:
+        skips_data = any(slide.stride > slide.kernel for slide in site.slides)
+        return site.op == "LpPool" or skips_data
+    if not site.strided:
+        return False
+    # A stride of 2 over a kernel of 1 is the shortcut of a ResNet, and showed no fault.
+    skips_data = any(slide.stride > max(slide.kernel, 2) for slide in site.slides)
+    return site.op == "QLinearConv" or over_three_axes or site.dilated or skips_data
+
+
+def _has_trusted_padding(site: WindowSite, slide: Slide, length: Size) -> bool:
     proves = site.sizes.proves
     if site.transposed:
         if slide.output_length is not None or (slide.is_same and slide.output_padding):
             return False
         return all(proves(0, w) and proves(w, slide.reach - 1) for w in slide.crop(length))
-    widths = slide.stated(length)
+    if slide.is_same and not proves(0 if site.is_pool else -1, slide.shortfall(length)):
+        return False
     if not site.is_pool:
-        return all(proves(width, slide.reach - 1) for width in widths)
-    if slide.is_same and not proves(0, slide.shortfall(length)):
+        return all(proves(width, slide.reach - 1) for width in slide.stated(length))
+    if not proves(slide.kernel, length) or (slide.is_same and slide.ceil_mode):
         return False
-    if slide.kernel % 2 == 0 and not is_zero(widths[0]):
+    rounds = slide.ceil_mode and not is_zero(slide.rounding(length))
+    if site.op == "MaxPool":
+        return _has_trusted_maximum(site, slide, length, rounds)
+    return not rounds and all(map(is_zero, slide.stated(length)))
+
+
+def _has_trusted_maximum(site: WindowSite, slide: Slide, length: Size, rounds: bool) -> bool:
+    proves = site.sizes.proves
+    before, after = slide.stated(length)
+    if slide.kernel % 2 == 0 and not is_zero(before):
         return False
-    if slide.stride == 2 and slide.kernel > 5 and not all(map(is_zero, widths)):
+    if slide.stride == 2 and slide.kernel > 5 and not (is_zero(before) and is_zero(after)):
         return False
-    rounds = slide.ceil_mode and not slide.is_same and not is_zero(slide.rounding(length))
-    if rounds and not (site.op == "MaxPool" and slide.rounds_up):
+    if rounds and not (slide.rounds_up and proves(slide.late_start(length), -1)):
         return False
-    if rounds and not proves(slide.late_start(length), -1):
-        return False
-    totals = (0, slide.kernel - 1) if len(site.slides) > 1 else (0,)
-    if site.op == "AveragePool" and slide.stride == 1 and sum(widths) not in totals:
-        return False
-    fits = slide.stride <= slide.kernel and proves(slide.kernel, length)
-    return fits and all(proves(width, slide.kernel // 2) for width in widths)
+    return proves(before, slide.kernel // 2) and proves(after, slide.kernel // 2)
 
 
 def load(path: Path) -> Session:
@@ -158,7 +184,7 @@ BACKEND = Backend(
     _faults,
     _limits,
     _window_faults,
-    lambda node: refused(f"{FALLS_BACK}: no {node.op_type} to run it in"),
+    lambda node: falls_back(f"no {node.op_type} to run it in"),
     first_opset=7,
     operators=lambda site: _OPERATORS,
     merged=_merged,
@@ -167,4 +193,5 @@ BACKEND = Backend(
     half_precision=True,
     notes=("It holds floats in 16 bits, so it rounds all data and loses values past 65,504.",),
     load=load,
+    measured=_MEASURED,
 )

@@ -1,4 +1,4 @@
-"""The plainer forms of a window operator that mean the same, cheapest first."""
+"""List the plainer forms of a window operator that give the same result, cheapest first."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,68 +8,115 @@ from anypad.core.sizes import Size, is_known
 from anypad.core.spec import AxisPad, PadSpec
 from anypad.onnx_graph.analysis.windows import Slide
 from anypad.onnx_graph.windows.reader import WindowSite
+from anypad.sizes.symbols import bounds
 
-_Sides: TypeAlias = Sequence[tuple[Size, Size]]
-_NONE = PadSpec(())
+_Widths: TypeAlias = Sequence[tuple[Size, Size]]
+"""The widths before and after each spatial axis."""
+_NO_PAD = PadSpec(())
 
 
 @dataclass(frozen=True)
 class Form:
+    """An operator with explicit `pads` or none, between a pad and a crop."""
+
     site: WindowSite
     """The operator as it is written, on the data that it then meets."""
-    front: PadSpec = _NONE
-    behind: PadSpec = _NONE
-    uncounted: PadSpec = _NONE
+    front: PadSpec = _NO_PAD
+    behind: PadSpec = _NO_PAD
+    uncounted: PadSpec = _NO_PAD
     """The part of `front` that an average must leave out of its divisor."""
     maps_indices: bool = False
+    """Whether a MaxPool's indices must be mapped back from the padded data."""
 
 
-def forms(site: WindowSite) -> Iterator[Form]:
-    site = replace(site, states_dilations=site.dilated, long_output_shape=False)
+def equivalent_forms(site: WindowSite) -> Iterator[Form]:
     if site.idle_indices:
         site = replace(site, indices=False, column_major=False)
-    return _transposed(site) if site.transposed else _sliding(site)
+    site = replace(
+        site,
+        states_dilations=site.dilated,
+        states_column_major=site.column_major,
+        long_output_shape=False,
+    )
+    return _transposed_forms(site) if site.transposed else _sliding_forms(site)
 
 
-def _sliding(site: WindowSite) -> Iterator[Form]:
+def _sliding_forms(site: WindowSite) -> Iterator[Form]:
     widths = [slide.widths(length) for _, slide, length in site.axes]
-    bare, uncounted = [(0, 0)] * len(widths), widths
-    if site.counts_padding:
-        # What `ceil_mode` adds beyond `pads` never counts.
-        pairs = zip(site.slides, widths, strict=True)
-        uncounted = [(0, max(w[1] - s.after, 0) if s.rounds_up else 0) for s, w in pairs]
-    if site.counts_padding and uncounted != bare:
-        counted = [(w[0], w[1] - u[1]) for w, u in zip(widths, uncounted, strict=True)]
+    no_widths = [(0, 0)] * len(widths)
+    uncounted = _uncounted_widths(site, widths)
+    if site.counts_padding and uncounted != no_widths:
+        # What counts goes in front as zeros, and the rest stays as `pads` that do not count.
+        counted = [
+            (before, after - extra)
+            for (before, after), (_, extra) in zip(widths, uncounted, strict=True)
+        ]
         yield _form(replace(site, counts_padding=False), uncounted, _spec(counted))
     elif all(is_known(*sides) for sides in widths):
         yield _form(site, widths)
-    form = _form(replace(site, column_major=False), bare, _spec(widths))
-    averages = site.op == "AveragePool"
-    yield replace(form, uncounted=_spec(uncounted * averages), maps_indices=site.indices)
+
+    row_major = replace(site, column_major=False, states_column_major=False)
+    bare = _form(row_major, no_widths, _spec(widths))
+    if site.op == "AveragePool":
+        bare = replace(bare, uncounted=_spec(uncounted))
+    yield replace(bare, maps_indices=site.indices)
 
 
-def _transposed(site: WindowSite) -> Iterator[Form]:
-    crops = [slide.crop(length) for _, slide, length in site.axes]
-    pairs = list(zip(site.slides, crops, strict=True))
-    if all(is_known(*crop) and -crop[1] < slide.stride for slide, crop in pairs):
-        slides = (_slide(s, b, max(a, 0), output_padding=max(-a, 0)) for s, (b, a) in pairs)
-        yield Form(replace(site, slides=tuple(slides)))
-    # Zeros after the data make the result longer, and leave the bias in what they add.
-    more = [-(site.sizes.minimum(after, 0) // slide.stride) for slide, (_, after) in pairs]
-    cut = [(-b, -a - n * slide.stride) for (slide, (b, a)), n in zip(pairs, more, strict=True)]
-    form = _form(site, [(0, 0)] * len(pairs), _spec((0, n) for n in more))
-    yield replace(form, behind=_spec(cut))
+def _uncounted_widths(site: WindowSite, widths: _Widths) -> _Widths:
+    """The padding that an average leaves out. What `ceil_mode` adds past `pads` never counts."""
+    if not site.counts_padding:
+        return widths
+    return [
+        (0, max(after - slide.after, 0) if slide.rounds_up else 0)
+        for slide, (_, after) in zip(site.slides, widths, strict=True)
+    ]
 
 
-def _form(site: WindowSite, pads: _Sides, front: PadSpec = _NONE) -> Form:
-    slides = tuple(_slide(slide, *sides) for slide, sides in zip(site.slides, pads, strict=True))
+def _transposed_forms(site: WindowSite) -> Iterator[Form]:
+    crops = [(slide, *slide.crop(length)) for _, slide, length in site.axes]
+    if all(is_known(before, after) and -after < slide.stride for slide, before, after in crops):
+        slides = tuple(
+            _explicit(slide, before, max(after, 0), output_padding=max(-after, 0))
+            for slide, before, after in crops
+        )
+        yield Form(replace(site, slides=slides))
+
+    # Zeros after the data make the result longer, and what they add holds the bias alone.
+    zeros, cuts = [], []
+    for _, slide, length in site.axes:
+        before, after = slide.crop(length)
+        count = _zeros_needed(site, slide, length)
+        zeros.append((0, count))
+        cuts.append((-before, -after - count * slide.stride))
+    bare = _form(site, [(0, 0)] * len(crops), _spec(zeros))
+    yield replace(bare, behind=_spec(cuts))
+
+
+def _zeros_needed(site: WindowSite, slide: Slide, length: Size) -> int:
+    """How many zeros after the data make a transposed convolution long enough at every size.
+
+    A constant keeps the pad in front simple, and the crop behind takes what is to spare.
+    """
+    _, after = slide.crop(length)
+    if is_known(after):
+        missing = max(-after, 0)
+    elif site.sizes.proves(0, after):
+        missing = 0
+    else:  # Only a fixed `output_shape` makes it vary, and the shortest data misses most.
+        shortest = max(int(bounds(length)[0]), 1)
+        missing = max(slide.output_padding, slide.output_length - slide.spread(shortest))
+    return int(-(-missing // slide.stride))
+
+
+def _form(site: WindowSite, pads: _Widths, front: PadSpec = _NO_PAD) -> Form:
+    slides = tuple(_explicit(slide, *sides) for slide, sides in zip(site.slides, pads, strict=True))
     shape = front.output_shape(site.shape, site.sizes)
     return Form(replace(site, slides=slides, shape=shape), front)
 
 
-def _slide(old: Slide, before: int, after: int, output_padding: int = 0) -> Slide:
+def _explicit(old: Slide, before: int, after: int, output_padding: int = 0) -> Slide:
     return Slide(old.kernel, old.stride, old.dilation, before, after, output_padding=output_padding)
 
 
-def _spec(sides: Iterable[tuple[Size, Size]]) -> PadSpec:
-    return PadSpec(tuple(AxisPad(axis, *pair) for axis, pair in enumerate(sides, 2)))
+def _spec(widths: Iterable[tuple[Size, Size]]) -> PadSpec:
+    return PadSpec(tuple(AxisPad(axis, *sides) for axis, sides in enumerate(widths, 2)))

@@ -8,7 +8,7 @@ import onnx_ir as ir
 import sympy
 
 from anypad.core.sizes import Size
-from anypad.lowering.target import Site, worst
+from anypad.lowering.target import Site
 from anypad.onnx_graph.analysis.walk import Analysis
 from anypad.onnx_graph.backend import Backend, has_run_time_widths, mode_of
 from anypad.onnx_graph.reader import PadNode
@@ -48,8 +48,8 @@ def _is_same(pad: Site, conv: ir.Node, facts: Analysis, backend: Backend) -> boo
     if any(s.auto_pad or s.before or s.after for s in site.slides) or widths.keys() & {0, 1}:
         return False
     slides = tuple(replace(slide, auto_pad="SAME_UPPER") for slide in site.slides)
-    same = replace(site, slides=slides, shape=pad.shape, fixed=False)
-    return worst(backend.window_faults(same)).runs and all(
+    same = replace(site, slides=slides, shape=pad.shape, fixed=False, states_pads=False)
+    return backend.judge_window(same).runs and all(
         pad.sizes.proves(1, length) and _is_always_zero(stated - given, facts)
         for axis, slide, length in same.axes
         for stated, given in zip(slide.stated(length), widths.get(axis, (0, 0)), strict=True)

@@ -1,4 +1,4 @@
-"""What to do about one convolution or pool on one target."""
+"""Judge one convolution or pool on one target, and choose the form that `fix` writes."""
 
 from dataclasses import replace
 
@@ -11,9 +11,9 @@ from anypad.onnx_graph.analysis.walk import Analysis
 from anypad.onnx_graph.analysis.windows import QUANTIZED
 from anypad.onnx_graph.backend import Backend
 from anypad.onnx_graph.plan import Plan, in_its_setting
-from anypad.onnx_graph.windows.ambiguities import open_points
-from anypad.onnx_graph.windows.equivalents import forms
-from anypad.onnx_graph.windows.reader import WindowNode
+from anypad.onnx_graph.windows.ambiguities import describe_ambiguities
+from anypad.onnx_graph.windows.equivalents import equivalent_forms
+from anypad.onnx_graph.windows.reader import WindowNode, WindowSite
 from anypad.onnx_graph.windows.writer import FormWriter
 from anypad.onnx_graph.writing.draft import Inexpressible
 
@@ -21,34 +21,62 @@ from anypad.onnx_graph.writing.draft import Inexpressible
 def plan_window(
     window: WindowNode, facts: Analysis, backend: Backend, acceptance: Acceptance
 ) -> Plan:
-    if (site := window.site) is None:
+    """Take the first equivalent form that runs.
+
+    Failing that, a known fault is still worth trading for a form that was not measured, because a
+    verification can clear that one.
+    """
+    site = window.site
+    if site is None:
         unknown = Verdict(Status.UNKNOWN, window.unread)
         return Plan(window, unknown, unknown)
-    # A type that no rule gave says nothing of the padding, which is the same for every type.
-    # Whether there is a quantized convolution is a matter for the target's window faults.
-    dtype = site.dtype if site.dtype and site.op not in QUANTIZED else "float32"
-    data = Site(PadSpec(()), site.shape, dtype, sizes=site.sizes)
-    limit = worst([acceptance.weigh(backend.limits(data)), *in_its_setting(window, facts, backend)])
-    fault = worst(backend.window_faults(site))
-    found = Plan(window, worst([fault, limit]), limit, remark=open_points(site))
+    data_limit = acceptance.weigh(backend.limits(_data_of(site)))
+    limit = worst([data_limit, *in_its_setting(window, facts, backend)])
+    fault = backend.judge_window(site)
+    unchanged = Plan(window, worst([fault, limit]), limit, remark=describe_ambiguities(site))
     if fault.runs:
-        return found
+        return unchanged
+
     obstacle = RUNS
-    for form in forms(site):
-        if not (obstacle := worst(backend.window_faults(form.site))).runs:
+    unmeasured_rewrite = None
+    for form in equivalent_forms(site):
+        obstacle = backend.judge_window(form.site)
+        if not obstacle.runs and (fault.unmeasured or not obstacle.unmeasured):
             continue
         writer = FormWriter(window, form, facts, backend)
         try:
-            writer.write()[0].discard()
+            trial, _ = writer.write()
         except Inexpressible as error:
-            obstacle = Verdict(fault.status, str(error))
+            obstacle = replace(fault, reason=str(error))
             continue
-        after = worst([limit, *(acceptance.weigh(backend.limits(pad)) for pad in writer.pads)])
-        pads = [pad for each in writer.pads for pad in each.spec.axes]
-        computes = not all(is_known(pad.before, pad.after) for pad in pads)
-        return replace(
-            found, after=after, fix=writer.describe(), write=writer.write, computes_widths=computes
+        trial.discard()
+        pad_limits = [acceptance.weigh(backend.limits(pad)) for pad in writer.pads]
+        rewrite = replace(
+            unchanged,
+            after=worst([limit, obstacle, *pad_limits]),
+            fix=writer.describe(),
+            write=writer.write,
+            computes_widths=_has_computed_widths(writer.pads),
         )
-    reasons = dict.fromkeys((found.before.reason, obstacle.reason))
-    stuck = replace(worst([found.before, obstacle]), reason="; ".join(reasons))
-    return replace(found, before=stuck, after=stuck)
+        if obstacle.runs:
+            return rewrite
+        unmeasured_rewrite = unmeasured_rewrite or rewrite
+    if unmeasured_rewrite is not None:
+        return unmeasured_rewrite
+    if fault.unmeasured:
+        return replace(unchanged, after=unchanged.before)
+    reasons = dict.fromkeys((unchanged.before.reason, obstacle.reason))
+    stuck = replace(worst([unchanged.before, obstacle]), reason="; ".join(reasons))
+    return replace(unchanged, before=stuck, after=stuck)
+
+
+def _data_of(site: WindowSite) -> Site:
+    """The operator's data, for the limits that a target has in every operator."""
+    # An unknown type says nothing of the padding, which is the same for every type. Whether the
+    # target has a quantized convolution is for its window faults to say.
+    dtype = site.dtype if site.dtype and site.op not in QUANTIZED else "float32"
+    return Site(PadSpec(()), site.shape, dtype, sizes=site.sizes)
+
+
+def _has_computed_widths(pads: list[Site]) -> bool:
+    return not all(is_known(axis.before, axis.after) for pad in pads for axis in pad.spec.axes)

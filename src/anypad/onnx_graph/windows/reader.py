@@ -1,7 +1,8 @@
-"""Each convolution and pool of a model, with the pad that its attributes imply."""
+"""Read each convolution and pool of a model, with the pad that its attributes imply."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,22 @@ from anypad.sizes.symbols import SYMBOLS
 
 # A target may move a DequantizeLinear past these.
 _PASS_INTEGERS = ("Identity", "MaxPool", "Pad", "Relu", "Reshape", "Transpose", "Unsqueeze")
+# The inputs that hold the weights and the bias.
+_OPERAND_SLOTS = {
+    "Conv": (1, 2),
+    "ConvTranspose": (1, 2),
+    "ConvInteger": (1, None),
+    "QLinearConv": (3, 8),
+}
+
+
+class Operand(Enum):
+    """Where a convolution's weights or bias come from. One that is left out is a literal."""
+
+    LITERAL = auto()
+    FOLDED = auto()
+    """Computed from literals alone, which a runtime does once, on loading."""
+    RUN_TIME = auto()
 
 
 @dataclass(frozen=True)
@@ -34,19 +51,28 @@ class WindowSite:
     """Whether a target knows every length on loading. A declared size does not tell it one."""
     groups: int = 1
     counts_padding: bool = False
+    """An average with `count_include_pad`."""
+    power: int = 2
+    """The `p` of an LpPool."""
+    weights: Operand = Operand.LITERAL
+    bias: Operand = Operand.LITERAL
     indices: bool = False
-    """Whether it also gives the place of each maximum."""
+    """Whether it also gives the index of each maximum."""
     column_major: bool = False
+    """Whether those indices count in column-major order."""
     idle_indices: bool = False
-    """Whether nothing reads those places."""
+    """Whether nothing reads those indices."""
     sizes: Arithmetic = SYMBOLS
     dequantized: bool = False
     """Its data was integers, on which a target may run it instead."""
     zero_point: bool = False
-    """Among those integers, a zero may be another number than 0."""
+    """Those integers may have a zero point other than 0."""
     feeds_others: bool = False
     """Another operator reads its result."""
     states_dilations: bool = False
+    """The attribute is there, even if it has no effect. Likewise for the next two."""
+    states_pads: bool = False
+    states_column_major: bool = False
     long_output_shape: bool = False
     """Its `output_shape` also has the batch and the channels."""
 
@@ -76,10 +102,13 @@ class WindowSite:
         """The pad of the data. For a transposed convolution, that of the result."""
         pads = []
         for axis, slide, length in self.axes:
-            sides = slide.stated(length) if slide.is_same else slide.widths(length)
             if self.transposed:
-                sides = -(crop := slide.crop(length))[0], -crop[1]
-            pads.append(AxisPad(axis, sides[0], sides[1]))
+                before, after = slide.crop(length)
+                pads.append(AxisPad(axis, -before, -after))
+            elif slide.is_same:
+                pads.append(AxisPad(axis, *slide.stated(length)))
+            else:
+                pads.append(AxisPad(axis, *slide.widths(length)))
         return PadSpec(tuple(pads))
 
 
@@ -100,9 +129,12 @@ class WindowNode:
         if self.site is None:
             return self.node.op_type
         first = self.site.slides[0]
-        marks = first.auto_pad, "ceil_mode" * first.ceil_mode
-        name = ", ".join(filter(None, (self.site.op, *marks)))
-        return f"{name}: {widths_in_words(self.site.spec) or 'no padding'}"
+        parts = [self.site.op]
+        if first.auto_pad:
+            parts.append(first.auto_pad)
+        if first.ceil_mode:
+            parts.append("ceil_mode")
+        return f"{', '.join(parts)}: {widths_in_words(self.site.spec) or 'no padding'}"
 
 
 def read_windows(facts: Analysis) -> list[WindowNode]:
@@ -130,13 +162,15 @@ def window_site(node: ir.Node, facts: Analysis) -> WindowSite:
     dtype = next((fact.dtype for fact in typed if fact is not None and fact.dtype), None)
     indices = any(value.name for value in node.outputs[1:])
     try:
-        groups, counts, order = (
-            node.attributes.get_int(name)
-            for name in ("group", "count_include_pad", "storage_order")
-        )
+        groups = node.attributes.get_int("group", 1)
+        counts_padding = bool(node.attributes.get_int("count_include_pad"))
+        column_major = bool(node.attributes.get_int("storage_order"))
+        # At opset 1, `p` is a float.
+        power = node.attributes["p"].value if "p" in node.attributes else 2
     except TypeError:
         raise NotUnderstood("its attributes are not valid ONNX") from None
     dequantizer = _dequantizer(data)
+    weights_slot, bias_slot = _OPERAND_SLOTS.get(node.op_type, (None, None))
     site = WindowSite(
         node.op_type,
         tuple(found),
@@ -145,20 +179,53 @@ def window_site(node: ir.Node, facts: Analysis) -> WindowSite:
         facts.opset,
         fixed=facts.fixed_inputs and is_known(*shape),
         groups=groups or 1,
-        counts_padding=bool(counts),
+        counts_padding=counts_padding,
+        power=power,
+        weights=_operand(node, weights_slot),
+        bias=_operand(node, bias_slot),
         indices=indices,
-        column_major=indices and bool(order),
+        column_major=indices and column_major,
         idle_indices=not any(value.uses() or value.is_graph_output() for value in node.outputs[1:]),
         dequantized=dequantizer is not None,
         zero_point=dequantizer is not None and _has_zero_point(dequantizer, facts),
         feeds_others=bool(node.outputs[0].uses()),
         states_dilations="dilations" in node.attributes,
+        states_pads="pads" in node.attributes,
+        states_column_major=column_major,
         long_output_shape=len(node.attributes.get_ints("output_shape") or ()) > len(found),
     )
     for axis, slide, length in site.axes:
-        if cause := _no_result(site, slide, length):
+        cause = _why_no_result(site, slide, length)
+        if cause:
             raise NotUnderstood(f"ONNX gives it no result: on axis {axis}, {cause}")
     return site
+
+
+def _input(node: ir.Node, slot: int | None) -> ir.Value | None:
+    if slot is None or slot >= len(node.inputs):
+        return None
+    return node.inputs[slot]
+
+
+def _operand(node: ir.Node, slot: int | None) -> Operand:
+    operand = _input(node, slot)
+    kind = Operand.LITERAL
+    pending = [] if operand is None else [operand]
+    seen: set[ir.Node] = set()
+    while pending:
+        value = pending.pop()
+        producer = value.producer()
+        if producer is None:
+            if not value.is_initializer():
+                return Operand.RUN_TIME
+        elif producer.op_type != "Constant" and producer not in seen:
+            # A subgraph may read the model's inputs, and a random operator has none to show.
+            if producer.op_type in ("If", "Loop", "Scan") or "Random" in producer.op_type:
+                return Operand.RUN_TIME
+            kind = Operand.FOLDED
+            seen.add(producer)
+            pending += filter(None, producer.inputs)
+    return kind
 
 
 def _dequantizer(data: ir.Value) -> ir.Node | None:
@@ -169,22 +236,27 @@ def _dequantizer(data: ir.Value) -> ir.Node | None:
 
 
 def _has_zero_point(dequantizer: ir.Node, facts: Analysis) -> bool:
-    if (zero_point := (*dequantizer.inputs, None, None)[2]) is None:
+    zero_point = _input(dequantizer, 2)
+    if zero_point is None:
         return False
-    return (constant := facts[zero_point].constant) is None or bool(np.any(constant))
+    constant = facts[zero_point].constant
+    return constant is None or bool(np.any(constant))
 
 
-def _no_result(site: WindowSite, slide: Slide, length: Size) -> str:
+def _why_no_result(site: WindowSite, slide: Slide, length: Size) -> str:
+    """Empty unless the operator has no result at any size."""
     proves = site.sizes.proves
     if proves(length, 0):
         return "the data is empty"
     if site.transposed:
-        return "the crop leaves nothing" * proves(slide.transposed_length(length), 0)
-    if proves(room := slide.room(length), -1):
+        return "the crop leaves nothing" if proves(slide.transposed_length(length), 0) else ""
+    room = slide.room(length)
+    if proves(room, -1):
         return "the window is longer than the data"
     before, after = slide.widths(length)
     needs_data = site.op == "MaxPool" or (site.op == "AveragePool" and not site.counts_padding)
-    if needs_data and any(proves(slide.reach, w) for w in (before, after - room % slide.stride)):
+    covered_after = after - room % slide.stride
+    if needs_data and (proves(slide.reach, before) or proves(slide.reach, covered_after)):
         return "a window lies in the padding alone"
     return ""
 
@@ -193,7 +265,8 @@ def fill_of(window: WindowNode, facts: Analysis) -> tuple[Any, ir.Value | None]:
     """What the padding holds, or None if only the run will tell; and the operand that gives it."""
     assert window.site is not None
     node, dtype = window.node, window.site.dtype
-    if node.op_type in QUANTIZED and (zero_point := (*node.inputs, None)[2]) is not None:
+    zero_point = _input(node, 2) if node.op_type in QUANTIZED else None
+    if zero_point is not None:
         constant = facts[zero_point].constant
         return None if constant is None else constant.flat[0], zero_point
     if node.op_type != "MaxPool":
