@@ -13,7 +13,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from anypad.capture import error_handling, hooks, source_lines
-from anypad.capture.dims import Axis, Sizes, expression, to_torch
+from anypad.capture.dims import Axis, Sizes, expression, keeping_float_order, to_torch
 from anypad.capture.hooks import Expr
 from anypad.core.errors import PadWarning
 from anypad.sizes.prover import Point
@@ -92,6 +92,7 @@ class Guards:
             answers = self._evaluate, self._fact, {__file__}
             self._hooks.enter_context(hooks.answering(self._shape_env, *answers))
             self._tidy = False
+            self._hooks.enter_context(hooks.tidying(self._shape_env, self._tidied))
             yield
 
     @contextlib.contextmanager
@@ -108,11 +109,13 @@ class Guards:
         """From now on, while watching. Without it the shapes stay just as torch writes them."""
         if self._shape_env is not None and not self._tidy:
             self._tidy = True
-            self._hooks.enter_context(hooks.tidying(self._shape_env, self._tidied))
+            hooks.read_sizes_again(self._shape_env)
 
     def _tidied(self, expr: Expr) -> Expr:
-        tidy = flattened(self.sizes.integral(expression(expr)))
-        return expr if tidy == expression(expr) else to_torch(tidy)
+        if self._tidy:
+            tidy = flattened(self.sizes.integral(expression(expr)))
+            expr = expr if tidy == expression(expr) else to_torch(tidy)
+        return keeping_float_order(expr)
 
     def ask(self, condition: Expr, source: str) -> bool:
         """Branch on a condition, as `bool` of a `SymBool` does."""

@@ -22,6 +22,7 @@ from anypad.sizes.expressions import (
     Function,
     Mod,
     TrueDiv,
+    is_float,
     with_parts,
 )
 from anypad.sizes.floats import Integral
@@ -135,6 +136,30 @@ def to_torch(expr: Expr) -> Any:
     if expr.func is TrueDiv and all(part.is_integer for part in parts):
         name = "IntTrueDiv"
     return hooks.size_function(name)(*parts)
+
+
+@lru_cache(maxsize=2**14)
+def keeping_float_order(expr: Any) -> Any:
+    """torch's expression, such that SymPy cannot regroup it with the next operation on floats.
+
+    SymPy would write `n * 0.7 * 10` as `7.0 * n`, but Python gives 20.999999999999996 for 3.
+    So a sum or a product of floats is wrapped in a conversion, which changes no value.
+    """
+    if _is_float_arithmetic(expr):
+        return hooks.size_function("ToFloat")(expr)
+    if expr.is_Add or expr.is_Mul or expr.is_Pow:
+        return expr
+    return with_parts(expr, _unwrapped)
+
+
+def _unwrapped(expr: Any) -> Any:
+    """As the argument of a function it needs no wrapping, and then reads as torch wrote it."""
+    is_wrapped = expr.func is hooks.size_function("ToFloat") and _is_float_arithmetic(expr.args[0])
+    return expr.args[0] if is_wrapped else expr
+
+
+def _is_float_arithmetic(expr: Any) -> bool:
+    return bool(expr.is_Add or expr.is_Mul) and is_float(from_torch(expr))
 
 
 class Sizes:

@@ -337,7 +337,7 @@ def tidying(shape_env: Any, tidy: Callable[[Expr], Expr]) -> Iterator[None]:
     """Have each of torch's sizes read as `tidy` writes it."""
     replace = shape_env.replace
     shape_env.replace = functools.wraps(replace)(lambda expr: tidy(replace(expr)))
-    shape_env._replacements_version_counter += 1
+    read_sizes_again(shape_env)
     try:
         yield
     finally:
@@ -451,8 +451,13 @@ def define_size(length: Any, value: Any) -> None:
     """Have torch write a size that is one symbol as this other size, from now on."""
     shape_env = shape_env_of(length)
     shape_env.replacements[expr_of(length)] = expr_of(value)
-    shape_env._replacements_version_counter += 1
+    read_sizes_again(shape_env)
     shape_env._update_version_counter()
+
+
+def read_sizes_again(shape_env: Any) -> None:
+    """Each size remembers its expression until this is called."""
+    shape_env._replacements_version_counter += 1
 
 
 def uses_shapes_spec(module: torch.nn.Module, dynamic_shapes: Any) -> bool:

@@ -7,7 +7,6 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from fractions import Fraction
 from typing import Any, Literal, TypeAlias
 
 import sympy
@@ -164,8 +163,11 @@ def denominator(number: Size) -> int:
     return int(number.denominator)
 
 
-def terms(size: Size) -> Iterator[tuple[int | Fraction, list[Symbolic]]]:
-    """The size as a sum of coefficients times factors, in an order that does not vary."""
+def terms(size: Size) -> Iterator[tuple[Any, list[Symbolic]]]:
+    """The size as a sum of coefficients times factors, in an order that does not vary.
+
+    A coefficient is an `int` or a `Fraction`.
+    """
     if not isinstance(size, Symbolic):
         yield size, []
         return

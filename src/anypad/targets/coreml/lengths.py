@@ -47,7 +47,8 @@ def _slice(op: Op, axis: int, known: Known) -> Interval:
     if step < 1:
         return _ANY
     length = known.shape(op.x)[axis]
-    start, stop = 0, length
+    start: Size = 0
+    stop = length
     if not given(op.begin_mask, False):
         start = SYMBOLS.slice_bound(known.values(op.begin)[axis], length)
     if not given(op.end_mask, False):
