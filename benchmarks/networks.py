@@ -1,4 +1,4 @@
-"""Pads where users call them: between layers, and as the border of a convolution."""
+"""Time pads inside small networks: between layers, and as the border of a convolution."""
 
 import copy
 import time
@@ -32,12 +32,20 @@ class Network:
         return self.kernel // 2 * self.dilation
 
     def build(self, padding: int, mode: str = "zeros") -> tuple[nn.Module, torch.Tensor]:
-        """The same weights and input each time."""
+        """The model and its input, with the same random values at each call."""
         torch.manual_seed(0)
         channels, layers = self.shape[1], []
         for _ in range(_DEPTH):
-            options = self.kernel, 1, padding, self.dilation, self.groups, True, mode
-            layers += [_CLASSES[len(self.shape) - 2](channels, channels, *options), nn.Tanh()]
+            convolution = _CLASSES[len(self.shape) - 2](
+                channels,
+                channels,
+                self.kernel,
+                padding=padding,
+                dilation=self.dilation,
+                groups=self.groups,
+                padding_mode=mode,
+            )
+            layers += [convolution, nn.Tanh()]
         model, x = nn.Sequential(*layers), torch.randn(self.shape)
         if self.channels_last:
             return tuple(part.to(memory_format=torch.channels_last) for part in (model, x))
@@ -58,7 +66,7 @@ NETWORKS = [
 
 @torch.no_grad()
 def between_layers(net: Network) -> dict[str, float]:
-    """The median microseconds of each pad, which meets what a layer has left in the caches."""
+    """The median microseconds of each pad when it runs right after a layer, as in a model."""
     model, x = net.build(padding=0)
     axes, flat = tuple(range(2, x.ndim)), (net.width,) * 2 * (x.ndim - 2)
     pads = {
@@ -99,6 +107,7 @@ def border_costs(net: Network) -> dict[str, dict[str, float]]:
 
 @torch.no_grad()
 def wide_dilation() -> dict[str, float]:
+    """The microseconds of a convolution whose dilation is far wider than its input."""
     x, weight = torch.randn(1, 16, 28, 28), torch.randn(16, 16, 3, 3)
     calls = {
         "zeros": lambda: torch.conv2d(x, weight, padding=256, dilation=256),
@@ -112,7 +121,7 @@ def wide_dilation() -> dict[str, float]:
 
 
 def _kept_bytes(forward: Callable[[], torch.Tensor]) -> float:
-    """Of the tensors that autograd keeps for the backward pass, each counted once."""
+    """The size of the tensors that autograd keeps for the backward pass, each counted once."""
     kept = []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t), lambda t: t):
         forward()

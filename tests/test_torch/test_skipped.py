@@ -36,6 +36,12 @@ def pads(self, x):
     return F.pad(x, (0, 1))
 
 
+def pads_by_a_list(self, x):
+    widths = [0, 0]
+    widths[1] = x.shape[-1] % 2
+    return F.pad(x, widths)
+
+
 def pads_with_anypad(self, x):
     return anypad.pad(x, {-1: self.width})
 
@@ -80,6 +86,7 @@ def builds_a_layer(self, x):
     ("forward", "attributes", "function"),
     [
         (pads, {}, "pad"),
+        (pads_by_a_list, {}, "pad"),
         (pads_with_anypad, {"width": 1}, "pad"),
         (pads_if_set, {"width": 1, "enabled": True}, "pad"),
         (pads_if_set, {"width": 0, "enabled": True}, None),

@@ -166,9 +166,12 @@ class _Reader(ast.NodeVisitor):
 
     def visit_Assign(self, node: ast.Assign) -> None:
         self.generic_visit(node)
+        values = self.scope.values(node.value)
+        if isinstance(node.value, ast.List):
+            values = [*values, UNKNOWN]  # a list may be changed in place
         for target in node.targets:
             if isinstance(target, ast.Name):
-                self.scope.assign(target.id, self.scope.values(node.value))
+                self.scope.assign(target.id, values)
 
     def visit_For(self, node: ast.For) -> None:
         self._bind_loop(node.target, node.iter)

@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from tokenize import TokenError
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -41,7 +42,7 @@ def syntax_tree(code: CodeType) -> ast.FunctionDef | None:
         source = inspect.getsource(code)
         # Dedenting would break a method that holds a string of several lines.
         tree = ast.parse(f"if True:\n{source}" if source[0].isspace() else source)
-    except (OSError, SyntaxError):
+    except (OSError, SyntaxError, TokenError):  # the file may have changed since it was loaded
         return None
     definitions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
     return next((node for node in definitions if node.name == code.co_name), None)
@@ -64,7 +65,8 @@ class Scope:
     def assign(self, name: str, values: list[Any]) -> None:
         if self._assignments[name] > 1:
             values = [*values, UNKNOWN]
-        self._locals[name] = [*self._locals.get(name, []), *values]
+        distinct = {id(value): value for value in [*self._locals.get(name, []), *values]}
+        self._locals[name] = list(distinct.values())
 
     def import_names(self, node: ast.Import | ast.ImportFrom) -> None:
         for alias in node.names:
