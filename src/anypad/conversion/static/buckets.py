@@ -1,4 +1,4 @@
-"""The fixed sizes of a static model: choose one for a call, pad the inputs, and crop the results."""
+"""The fixed sizes of a static model: choose one for a call, pad the inputs, crop the results."""
 
 import math
 import operator

@@ -27,8 +27,8 @@ _CANNOT_FAIL = (
     f"the results is NaN and each integer is {REFUSED}."
 )
 _IN_FLOATS = (
-    "The target has no integers, so `lengths` holds floats, and a mask multiplies. The padding must "
-    "be finite, and a length over 2,048 needs 32-bit storage."
+    "The target has no integers, so `lengths` holds floats, and a mask multiplies. The padding "
+    "must be finite, and a length over 2,048 needs 32-bit storage."
 )
 
 

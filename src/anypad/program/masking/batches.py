@@ -21,7 +21,7 @@ _RECURRENT = {
 
 class BatchProgram:
     def __init__(self, captured: Captured, lost_gradient: str) -> None:
-        """`lost_gradient` says why the program's gradients are not the module's, if they are not."""
+        """`lost_gradient` says why the program's gradients are not the module's, or is empty."""
         self._lost_gradient = lost_gradient
         program = captured.program
         nodes = input_nodes(program)

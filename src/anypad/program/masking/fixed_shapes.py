@@ -16,9 +16,9 @@ from anypad.capture.programs import Captured, input_nodes
 from anypad.core.errors import PadError
 from anypad.program.masking.arithmetic import OnTensors
 from anypad.program.masking.builder import Style
-from anypad.program.masking.in_floats import InFloats
 from anypad.program.masking.lengths import finished, new_graph
 from anypad.program.masking.transform import transform
+from anypad.program.masking.vocabulary import InFloats, Portable
 from anypad.sizes.expressions import Expr
 
 LENGTHS = "lengths"
@@ -38,7 +38,7 @@ class FixedShapes:
         """`fails` says whether the target stops at an index that is out of range."""
         self._captured, self._module, self._fails = captured, module, fails
         self._masked = transform(captured, style)
-        self._interpreter = fx.Interpreter if style.integers else InFloats
+        self._interpreter = Portable if style.integers else InFloats
         self.lengths_type = torch.int64 if style.integers else torch.float32
         self.lengths = self._masked.lengths
         self._nodes = input_nodes(captured.program)
@@ -75,7 +75,7 @@ class FixedShapes:
         if self._fails:
             # A write past the end of a tensor, on which all else depends.
             one = torch.ones(1, device=lengths.device)
-            symbols = symbols * one.scatter(0, (~allowed).long(), one).long()
+            symbols = symbols * one.scatter(0, allowed.logical_not().long(), one).long()
         frame = [sizes[symbol] for symbol in self.lengths.symbols]
         arguments = module, self._masked.constants, inputs, symbols, frame, frame
         with fx.traceback.preserve_node_meta():  # so that a converter's error has the user's line

@@ -1,4 +1,4 @@
-"""Refuse a backward pass that would differ from the module's, since a capture holds only forwards."""
+"""Refuse a backward pass that differs from the module's: a capture holds only the forward."""
 
 from typing import Any
 

@@ -118,10 +118,18 @@ class _Converters:
     def quotient(self, stock: Converter, node: Any) -> Expr:
         """TVM's takes a plain divisor for an int32, whatever the data is."""
         data, divisor = node.args[:2]
-        if type(divisor) is not int or node.kwargs.get("rounding_mode") != "floor":
+        mode, values = node.kwargs.get("rounding_mode"), self._scope.values
+        if mode == "trunc" and not node.meta["val"].is_floating_point():
+            divide = relax.op.divide  # It truncates integers, and TVM's `trunc` takes only floats.
+        elif mode == "floor" and type(divisor) is int:
+            divide = relax.op.floor_divide
+        else:
             return self.with_size(stock, node)
-        x = self._scope.values[data]
-        return self._scope.builder.emit(relax.op.floor_divide(x, relax.const(divisor, x.ty.dtype)))
+        x = values[data]
+        y = relax.const(divisor, x.ty.dtype) if type(divisor) is int else values[divisor]
+        if tvm.ir.is_prim_expr(y):
+            y = scalar_tensor(self._scope.builder, y, str(x.ty.dtype))
+        return self._scope.builder.emit(divide(x, y))
 
     def item(self, stock: Converter, node: fx.Node) -> Expr:
         sizing = any(

@@ -1,6 +1,5 @@
 """Operators that make a tensor. They run at the capacities, and most are shared by all samples."""
 
-
 import torch
 
 from anypad.program.masking.builder import Builder

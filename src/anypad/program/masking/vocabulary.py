@@ -1,17 +1,19 @@
-"""Run a masked graph with floats for its lengths and masks, for a target that has nothing else.
-
-A mask is 1 or 0. The module's own operators stay as they are, so one that needs integers, as a
-gather does, is refused.
-"""
+"""Run a masked graph in the operators that converters have. The module's own stay as they are."""
 
 import operator
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, fx
 
 from anypad.capture.source_lines import user_line
 from anypad.core.errors import PadError
+
+_LOGICAL = {
+    operator.and_: torch.logical_and,
+    operator.or_: torch.logical_or,
+    operator.invert: torch.logical_not,
+}
 
 
 def _less(a: Any, b: Any) -> Any:
@@ -31,7 +33,7 @@ def _arange(count: int, **options: Any) -> Tensor:
     return torch.arange(count, dtype=torch.float32, **options)
 
 
-_FUNCTIONS: dict[Any, Any] = {
+_IN_FLOATS: dict[Any, Any] = {
     operator.lt: _less,
     operator.gt: lambda a, b: _less(b, a),
     operator.le: lambda a, b: _less(a, b + 1),
@@ -49,25 +51,41 @@ _FUNCTIONS: dict[Any, Any] = {
 }
 
 
-class InFloats(fx.Interpreter):
+class Portable(fx.Interpreter):
+    functions: ClassVar[dict[Any, Any]] = _LOGICAL
+
     def __init__(self, graph: fx.GraphModule) -> None:
         super().__init__(graph)
         self.extra_traceback = False
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         on_tensors = target is torch.arange or any(isinstance(x, Tensor) for x in args)
-        function = _FUNCTIONS.get(target, target) if on_tensors else target
+        function = self.functions.get(target, target) if on_tensors else target
         return function(*args, **kwargs)
 
     def call_method(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if target == "narrow":
+            x, axis, start, length = args
+            return torch.ops.aten.slice.Tensor(x, axis % x.ndim, start, start + length)
+        if target in ("type_as", "to") and args[0].dtype == getattr(args[1], "dtype", args[1]):
+            return args[0]
+        return super().call_method(target, args, kwargs)
+
+
+class InFloats(Portable):
+    """For a target that has nothing else. A length is a float, and a mask is 1 or 0."""
+
+    functions = _IN_FLOATS
+
+    def call_method(self, target: Any, args: Any, kwargs: Any) -> Any:
         if target == "div" and kwargs:
-            return _FUNCTIONS[operator.floordiv](*args)
-        if target == "long":
+            return _IN_FLOATS[operator.floordiv](*args)
+        if target in ("long", "float"):
             return args[0]
         if target in ("index_select", "gather"):
             line = user_line(fx.traceback.get_current_meta().get("stack_trace"))
             raise PadError(
-                f"{line or 'an operator'} reads at positions that depend on the size, as a reflected "
-                "border does, and the target cannot gather; convert once for each size instead"
+                f"{line or 'an operator'} reads at positions that depend on the size, and the "
+                "target cannot gather; convert once for each size instead"
             )
         return super().call_method(target, args, kwargs)
