@@ -10,7 +10,7 @@ import coremltools as ct
 import pytest
 import torch
 import torch.nn.functional as F
-from support.coreml import CAPTURES, OPTIONS, converted, counting
+from support.coreml import CAPTURES, OPTIONS, capture, converted, counting
 from torch import nn
 
 import anypad.coreml
@@ -119,6 +119,17 @@ def test_inputs_are_tried_at_unequal_lengths():
     assert not verify(model, lambda a, b: aligned(-a, -b)).ok
     report = verify(model, lambda a, b: strict(-a, -b))
     assert report.ok and not report.notes
+
+
+def test_each_enumerated_shape_is_tried():
+    shapes = [(1, 2, 7), (3, 2, 40), (2, 2, 5)]
+    traced = capture(plain, "trace", counting(shapes[0]))
+    inputs = [ct.TensorType("x", ct.EnumeratedShapes(shapes))]
+    model = anypad.coreml.convert(traced, inputs=inputs, **OPTIONS)
+    assert only(verify(model, plain)).form == "3 inputs, from (1, 2, 7) to (3, 2, 40)"
+    for shape in shapes:
+        finding = only(verify(model, lambda x, shape=shape: plain(x) + (x.shape == shape)))
+        assert (finding.status, finding.form) == (Status.WRONG, f"at {shape}")
 
 
 def test_an_exported_branch_is_warned_of_and_caught():
