@@ -90,7 +90,7 @@ def executorch_function(manager):
 
     program = Runtime.get().load_program(manager.buffer)
     method = program.load_method("forward")
-    return lambda x, _=program: method.execute([x])
+    return lambda *inputs, _=program: method.execute(list(inputs))
 
 
 def partitions(manager):

@@ -80,3 +80,18 @@ def test_a_network_with_copied_borders_is_all_in_one_partition(mode):
 def test_a_size_with_no_upper_bound_is_refused():
     with pytest.raises(PadError, match="needs a largest size"):
         convert(lambda x: x + 1, "executorch", noise(4), **along(0, 2, None))
+
+
+def test_the_examples_order_in_memory_is_kept_if_the_runtime_has_it():
+    class Both(nn.Conv2d):
+        def forward(self, x, y):
+            return super().forward(x), F.pad(y, (1, 0), "circular") * 2
+
+    module = Both(3, 4, 3, padding=1, padding_mode="circular").eval().requires_grad_(False)
+    x, y = noise(1, 3, 8, 9).contiguous(memory_format=torch.channels_last), noise(5, 3).T
+    sizes = {3: torch.export.Dim("n", min=8, max=12)}, None
+    converted = convert(module, "executorch", x, y, dynamic_shapes=sizes)
+    assert converted.report.ok, converted.report
+    assert "As in the example, give x in channels-last order." in converted.report.notes
+    results = executorch_function(converted.model)(x, y.contiguous())
+    assert all(same(got.numpy(), want) for got, want in zip(results, module(x, y), strict=True))

@@ -7,13 +7,17 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from support.capturing import as_module
 from support.converting import along, convert, noise, same, trouble
 from support.stock_tvm import STOCK_CASES, exports, stock_is_right
 from torch import nn
 
+import anypad.coreml
 from anypad.conversion import pipeline
 from anypad.lowering.report import Status
 from anypad.targets import target_named
+from anypad.targets.coreml.evaluate import evaluate
+from anypad.targets.coreml.hooks import program_of
 from anypad.verify.worker import Worker
 
 WITHOUT_ANYPAD = """
@@ -83,3 +87,19 @@ def test_a_codec_with_an_lstm_is_verified_for_core_ml(tmp_path):
 def test_what_the_evaluator_lacks_is_unknown():
     (finding,) = trouble(convert(lambda x: x + torch.rand_like(x), "coreml", noise(4)).report)
     assert finding.status is Status.UNKNOWN and "cannot evaluate" in finding.reason
+
+
+@pytest.mark.parametrize("way", ["module", "export", "trace"])
+def test_token_ids_stay_integers_on_core_ml(way):
+    module, ids = as_module(lambda ids: F.pad(ids, (1, 0), value=1)), torch.tensor([[50257, 2049]])
+    if way == "module":
+        model = convert(module, "coreml", ids, verify=False).model
+    else:
+        capture = torch.export.export if way == "export" else torch.jit.trace
+        options = {"inputs": [ct.TensorType(shape=(1, 2))]}
+        options["minimum_deployment_target"] = ct.target.iOS17
+        model = anypad.coreml.convert(capture(module, (ids,)), **options)
+        assert options["inputs"][0].dtype is None
+    kind = model.get_spec().description.input[0].type.multiArrayType
+    assert kind.dataType == kind.INT32
+    assert evaluate(program_of(model), [ids.numpy()])[0].tolist() == [[1, 50257, 2049]]

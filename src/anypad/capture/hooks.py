@@ -95,9 +95,14 @@ _IntWrapper = private("torch.export.dynamic_shapes:_IntWrapper")
 
 def named_arguments(node: Any) -> dict[str, Any]:
     """What a node gives its operator, by the operator's own names."""
-    is_operator = isinstance(node.target, torch._ops.OpOverload)
-    names = [argument.name for argument in node.target._schema.arguments] if is_operator else []
-    return dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
+    return by_schema(node.target, node.args, node.kwargs)
+
+
+def by_schema(function: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    """The arguments of one call of an operator, by the operator's own names."""
+    has_schema = isinstance(function, torch._ops.OpOverload)
+    names = [argument.name for argument in function._schema.arguments] if has_schema else []
+    return dict(zip(names, args, strict=False)) | dict(kwargs)
 
 
 def writes_in_place(node: Any) -> bool:

@@ -224,6 +224,9 @@ def _read_export(
 
     program = loading.load(path)
     ranges = loading.ranges_for(program, options.dims or {})
+    if saved is not None:
+        stored = pipeline.stored_ranges(rows[0], saved)
+        ranges = {**loading.ranges_from_a_file(program, stored), **ranges}
     return [pipeline.of_program(row, program, ranges=ranges) for row in rows]
 
 

@@ -15,6 +15,7 @@ from anypad.capture.tracing import capture, check_call
 from anypad.core.errors import PadError
 from anypad.lowering.report import BRANCH, CAPTURE, Finding, Report, Status
 from anypad.program import rewrites
+from anypad.program.range_guard import StoredRanges
 from anypad.targets import Target
 from anypad.targets.common.interface import TIME_LIMIT, Built, Source
 from anypad.verify.modules.examples import Examples
@@ -69,18 +70,29 @@ def build(source: Source, options: dict[str, Any]) -> Built:
 
 def load(source: Source, path: Path) -> Built:
     """A model that was converted before."""
-    if not path.exists():
-        raise PadError(f"cannot read {str(path)!r}: there is no such file")
-    if source.target.suffixes and path.suffix not in source.target.suffixes:
-        suffixes = " or ".join(source.target.suffixes)
-        raise PadError(f"cannot read {str(path)!r}: a model for this target ends in {suffixes}")
+    _require_model(source.target, path)
     built: Built = source.target.converter().load(source, path)
     built.report = with_capture(built.report, source.captured)
     return built
 
 
+def stored_ranges(target: Target, path: Path) -> StoredRanges:
+    """The sizes that a saved model was made for."""
+    _require_model(target, path)
+    ranges: StoredRanges = target.converter().stored_ranges(path)
+    return ranges
+
+
 def verify(built: Built, given: Sequence[Call], time_limit: float = TIME_LIMIT) -> Report:
     return built.verify(given, time_limit)
+
+
+def _require_model(target: Target, path: Path) -> None:
+    if not path.exists():
+        raise PadError(f"cannot read {str(path)!r}: there is no such file")
+    if target.suffixes and path.suffix not in target.suffixes:
+        suffixes = " or ".join(target.suffixes)
+        raise PadError(f"cannot read {str(path)!r}: a model for this target ends in {suffixes}")
 
 
 def _rewritten(source: Source) -> Source:
@@ -98,7 +110,7 @@ def with_capture(report: Report, captured: Captured) -> Report:
 def _of_capture(captured: Captured) -> Iterator[Finding]:
     for source in dict.fromkeys(each.source for each in captured.merged):
         first, *others = (each for each in captured.merged if each.source == source)
-        again = f", and {len(others)} more times at this line" * bool(others)
+        again = f", and {len(others)} more times at this line" if others else ""
         reason = f"merged for `{captured.sizes.words(first.cases[0])}`{again}"
         yield Finding(where=BRANCH, form="", status=Status.RUNS, reason=reason, source=source)
     for doubt in captured.guards.doubts():
@@ -110,7 +122,9 @@ def _of_capture(captured: Captured) -> Iterator[Finding]:
 
 def _proved(captured: Captured) -> Iterator[str]:
     sizes = captured.sizes
-    if ranges := ", ".join(sizes.ranges()):
+    ranges = ", ".join(sizes.ranges())
+    if ranges:
         yield f"Proved for {ranges}: the padding and the size branches, except as listed."
-    if limits := list(dict.fromkeys(map(sizes.words, captured.guards.limits()))):
+    limits = dict.fromkeys(map(sizes.words, captured.guards.limits()))
+    if limits:
         yield f"The module itself takes only sizes where {'; '.join(limits)}."

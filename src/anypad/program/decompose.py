@@ -67,25 +67,34 @@ def site_of(pad: TorchPad, captured: Captured) -> Site:
     return Site(pad.spec(shape, sizes.symbolic), tuple(shape), dtype, fills, Symbols(sizes.domain))
 
 
-def findings(captured: Captured, rules: Rules, fixed: bool, fix: str = "") -> list[Finding]:
-    """One for each pad: its status with the target's own converter, or once it is `fixed`."""
-    found = []
+def sites(captured: Captured) -> dict[Any, Site]:
+    """Each pad of the program, by its node."""
+    found = {}
     for graph in graphs_of(captured.program):
         pads = pads_of(graph)
-        for node in (node for node in graph.nodes if pads.get(node)):
-            site = site_of(pads[node], captured)  # type: ignore[arg-type]
-            verdict, strategy = rules.verdict(site), rules.strategy(site)
-            mended = fixed and not verdict.runs
-            found.append(
-                Finding(
-                    where=node.name,
-                    form=describe(site),
-                    status=Status.RUNS if fixed else verdict.status,
-                    reason="before the fix: " * mended + verdict.reason,
-                    fix="" if strategy is None else fix or strategy.describe(),
-                    source=user_line(node.meta.get("stack_trace")),
-                )
+        for node in graph.nodes:
+            pad = pads.get(node)
+            if pad is not None:
+                found[node] = site_of(pad, captured)
+    return found
+
+
+def findings(captured: Captured, rules: Rules, fixed: bool, fix: str = "") -> list[Finding]:
+    """One for each of `sites`: its status with the target's own converter, or once `fixed`."""
+    found = []
+    for node, site in sites(captured).items():
+        verdict, strategy = rules.verdict(site), rules.strategy(site)
+        mended = fixed and not verdict.runs
+        found.append(
+            Finding(
+                where=node.name,
+                form=describe(site),
+                status=Status.RUNS if fixed else verdict.status,
+                reason=f"before the fix: {verdict.reason}" if mended else verdict.reason,
+                fix="" if strategy is None else fix or strategy.describe(),
+                source=user_line(node.meta.get("stack_trace")),
             )
+        )
     return found
 
 

@@ -1,7 +1,7 @@
 """A saved export, and the sizes that a user declares for it. Loading a torch file trusts it."""
 
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,10 @@ import torch
 from torch.export import ExportedProgram
 
 from anypad.capture import hooks
-from anypad.capture.programs import Ranges, input_nodes
+from anypad.capture.programs import Ranges
 from anypad.core.errors import PadError, brief
+from anypad.program.range_guard import StoredRanges, fed_inputs
+from anypad.sizes.ranges import Range
 
 
 def load(path: Path) -> ExportedProgram:
@@ -31,15 +33,10 @@ def load(path: Path) -> ExportedProgram:
 
 def ranges_for(program: ExportedProgram, dims: Mapping[str, Any]) -> Ranges:
     """`dims` names an axis as `INPUT.AXIS`, or by its symbol in the export."""
-    axes = {
-        f"{node.name}.{axis}": expr
-        for node in input_nodes(program)
-        for axis, length in enumerate(getattr(node.meta.get("val"), "shape", ()))
-        if (expr := hooks.expr_of(length)).free_symbols
-    }
+    axes = {f"{node.name}.{axis}": expr for node, axis, expr in _dynamic_axes(program)}
     names = axes | {str(expr): expr for expr in axes.values()}
     ranges: dict[hooks.Expr, Any] = {}
-    given: dict[hooks.Expr, str] = {}
+    first_name: dict[hooks.Expr, str] = {}
     for name, sizes in dims.items():
         # An export does not keep the names of its Dims, so any name serves for an only one.
         if len(set(axes.values())) == len(dims) == 1 and "." not in name:
@@ -47,12 +44,37 @@ def ranges_for(program: ExportedProgram, dims: Mapping[str, Any]) -> Ranges:
         if name not in names:
             known = f"use {', '.join(axes)}" if axes else "export it with dynamic_shapes"
             raise PadError(f"the model has no flexible axis {brief(name)}; {known}")
-        if not (symbol := names[name]).is_Symbol:
+        symbol = names[name]
+        if not symbol.is_Symbol:
             raise PadError(f"{name!r} is derived from another size; set its range in the export")
-        if dims[other := given.setdefault(symbol, name)] != sizes:
+        other = first_name.setdefault(symbol, name)
+        if dims[other] != sizes:
             raise PadError(f"{other!r} and {name!r} are one size in the export; give one range")
-        low, high, multiple = (*sizes, 1)[:3]
-        if low < 1 or multiple < 1 or (high is not None and high // multiple * multiple < low):
-            raise PadError(f"--dim leaves no size for {name}; give 1 <= low <= high")
-        ranges[symbol] = low + -low % multiple, high and high - high % multiple, multiple
+        ranges[symbol] = _rounded(name, *sizes)
     return ranges
+
+
+def ranges_from_a_file(program: ExportedProgram, stored: StoredRanges) -> Ranges:
+    """Those that a converted model stores, for the program that it was made from."""
+    numbers = {node: number for number, node in enumerate(fed_inputs(program))}
+    places = {f"{numbers[node]}.{axis}": expr for node, axis, expr in _dynamic_axes(program)}
+    return {
+        expr: _rounded(place, *stored[place])
+        for place, expr in places.items()
+        if expr.is_Symbol and place in stored
+    }
+
+
+def _dynamic_axes(program: ExportedProgram) -> Iterator[tuple[Any, int, hooks.Expr]]:
+    for node in fed_inputs(program):
+        for axis, length in enumerate(getattr(node.meta["val"], "shape", ())):
+            expr = hooks.expr_of(length)
+            if expr.free_symbols:
+                yield node, axis, expr
+
+
+def _rounded(name: str, low: Any, high: Any, multiple: Any = 1) -> tuple[int, int | None, int]:
+    sizes = Range.within(low, high, multiple) if low >= 0 and multiple > 0 else None
+    if sizes is None:
+        raise PadError(f"--dim leaves no size for {name}; give 0 <= low <= high")
+    return sizes.low, None if high is None else int(sizes.high), multiple

@@ -45,64 +45,45 @@ def fed_inputs(program: ExportedProgram) -> list[fx.Node]:
 
 
 def checks_of(
-    captured: Captured, names: Sequence[str] | None = None, fixed_axes: bool = False
+    captured: Captured,
+    names: Sequence[str] | None = None,
+    *,
+    fixed_axes: bool = False,
+    plain_ranges: bool = True,
 ) -> list[Check]:
     """All that the inputs must meet. Call it after converting, which may assume more.
 
     `names` are those of `fed_inputs` in the converted model. `fixed_axes` is for a runtime that
-    does not itself check the fixed axes of a dynamic input.
+    does not itself check the fixed axes of a dynamic input. Without `plain_ranges`, an axis that
+    takes every length between its ends is left to the runtime.
     """
-    sizes = captured.sizes
-    lengths = _lengths(captured, names)
-    checks: list[Check | None] = []
-    symbols: dict[Expr, Term] = {}
-    # Each symbol is read from the first axis that has it, and the other axes are held to that.
-    for length, size in lengths.items():
-        for symbol in sizes.symbols_for(size):
-            if symbol not in symbols:
-                symbols[symbol] = length
-                checks.append(input_checks.in_range(length, _range_of(sizes, symbol)))
-    dynamic = {length.input for length, size in lengths.items() if sizes.read(size).free_symbols}
-    first_with: dict[Expr, Length] = {}
-    for length, size in lengths.items():
-        expr = sizes.read(size)
-        first = first_with.setdefault(expr, length)
-        unread = expr.free_symbols - symbols.keys()
-        if not expr.free_symbols:
-            if fixed_axes and length.input in dynamic:
-                checks.append(input_checks.equal(length, int(expr), str(expr)))
-        elif first != length:
-            checks.append(input_checks.equal(length, first, f"equal to {first}"))
-        elif unread:  # A saved program knows an axis of `4 * d` only by its `d`.
-            (symbol,) = unread
-            scale, offset = int(expr.coeff(symbol)), int(expr.subs(symbol, 0))
-            symbols[symbol] = _solved(length, scale, offset)
-            checks.append(input_checks.in_range(length, _range_of(sizes, symbol, scale, offset)))
-        elif any(symbols[symbol] != length for symbol in expr.free_symbols):
-            checks.append(input_checks.equal(length, _term(expr, symbols), sizes.words(expr)))
-    return list(dict.fromkeys([*filter(None, checks), *_assumptions(captured, symbols)]))
+    inputs = _Inputs(captured, names, fixed_axes)
+    ranges = [
+        input_checks.in_range(length, sizes)
+        for length, sizes in inputs.ranges
+        if plain_ranges or sizes.multiple > 1
+    ]
+    assumptions = _assumptions(captured, inputs.symbols)
+    return list(dict.fromkeys([*filter(None, ranges), *inputs.equalities, *assumptions]))
 
 
 def guarded(captured: Captured) -> ExportedProgram:
-    """The program, made to check what torch does not: a lower bound of 1 or 2."""
-    program, sizes = captured.program, captured.sizes
-    values = [node.meta.get("val") for node in input_nodes(program)]
-    lows: dict[Expr, tuple[int, int | None]] = {}
-    for number, value in enumerate(values):
-        for axis, length in _axes_of(value):
-            expr = sizes.read(length)
-            if len(expr.free_symbols) == 1 and _torch_misses_its_low_end(expr, sizes):
-                lows.setdefault(expr, (number, axis))
-    if not lows:
-        return program
-    args, kwargs = pytree.tree_unflatten(values, program.call_spec.in_spec)
-    arguments = hooks.named_inputs(program.module(check_guards=False), args, kwargs)
-    paths = [path for path, _ in pytree.tree_flatten_with_path(arguments)[0]]
-    for expr, (number, axis) in lows.items():
-        size = f"L{pytree.keystr(paths[number])}" + ("" if axis is None else f".size()[{axis}]")
-        low, high = sizes.ends(expr)
-        upper = "" if high == math.inf else f" and {size} <= {high}"
-        hooks.add_guard_source(program, f"{size} >= {low}{upper}")
+    """The program, made to check what torch does not: a multiple, and a low end of 1 or 2."""
+    program = captured.program
+    missed = [
+        (length, sizes)
+        for length, sizes in _Inputs(captured).ranges
+        if sizes.multiple > 1 or 0 < sizes.low < _TORCH_CHECKS_FROM
+    ]
+    sources = _sources(program) if missed else {}
+    for length, sizes in missed:
+        size = sources[length.input] + ("" if length.axis is None else f".size()[{length.axis}]")
+        parts = [f"{size} >= {sizes.low}"]
+        if sizes.high != math.inf:
+            parts.append(f"{size} <= {sizes.high}")
+        if sizes.multiple > 1:
+            parts.append(f"{size} % {sizes.multiple} == {sizes.offset}")
+        hooks.add_guard_source(program, " and ".join(parts))
     return program
 
 
@@ -120,13 +101,54 @@ def ranges_to_store(captured: Captured) -> StoredRanges:
     return stored
 
 
-def _torch_misses_its_low_end(length: Expr, sizes: Sizes) -> bool:
-    """For a length of `4 * d`, torch looks at the bound of `d`."""
-    if not sizes.knows(length):
-        return False
-    (symbol,) = length.free_symbols
-    steps = sizes.domain.spans[symbol].low // sizes.axis_of[symbol].scale
-    return steps < _TORCH_CHECKS_FROM and sizes.ends(length)[0] > 0
+class _Inputs:
+    """Each symbol is read from the first axis that has it, and the other axes are held to that."""
+
+    def __init__(
+        self, captured: Captured, names: Sequence[str] | None = None, fixed_axes: bool = False
+    ) -> None:
+        self.ranges: list[tuple[Length, Range]] = []
+        self.equalities: list[Check] = []
+        self.symbols: dict[Expr, Term] = {}
+        self._sizes = sizes = captured.sizes
+        lengths = _lengths(captured, names)
+        for length, size in lengths.items():
+            for symbol in sizes.symbols_for(size):
+                if symbol not in self.symbols:
+                    self.symbols[symbol] = length
+                    self.ranges.append((length, _range_of(sizes, symbol)))
+        exprs = {length: sizes.read(size) for length, size in lengths.items()}
+        dynamic = {length.input for length, expr in exprs.items() if expr.free_symbols}
+        first_with: dict[Expr, Length] = {}
+        for length, expr in exprs.items():
+            if expr.free_symbols:
+                self._add_dynamic(length, expr, first_with.setdefault(expr, length))
+            elif fixed_axes and length.input in dynamic:
+                self._require(length, int(expr), str(expr))
+
+    def _add_dynamic(self, length: Length, expr: Expr, first_alike: Length) -> None:
+        unread = expr.free_symbols - self.symbols.keys()
+        if first_alike != length:
+            self._require(length, first_alike, f"equal to {first_alike}")
+        elif unread:  # A saved program knows an axis of `4 * d` only by its `d`.
+            (symbol,) = unread
+            scale, offset = int(expr.coeff(symbol)), int(expr.subs(symbol, 0))
+            self.symbols[symbol] = _solved(length, scale, offset)
+            self.ranges.append((length, _range_of(self._sizes, symbol, scale, offset)))
+        elif any(self.symbols[symbol] != length for symbol in expr.free_symbols):
+            self._require(length, _term(expr, self.symbols), self._sizes.words(expr))
+
+    def _require(self, length: Length, value: Term, words: str) -> None:
+        self.equalities.append(input_checks.equal(length, value, words))
+
+
+def _sources(program: ExportedProgram) -> dict[str, str]:
+    """For each input's node, how torch's guards spell that input."""
+    nodes = input_nodes(program)
+    args, kwargs = pytree.tree_unflatten([node.name for node in nodes], program.call_spec.in_spec)
+    arguments = hooks.named_inputs(program.module(check_guards=False), args, kwargs)
+    places = pytree.tree_flatten_with_path(arguments)[0]
+    return {name: f"L{pytree.keystr(path)}" for path, name in places}
 
 
 def _axes_of(value: Any) -> list[tuple[int | None, Any]]:

@@ -118,7 +118,7 @@ _ROWS = (
         title="ExecuTorch",
         runs_on="ExecuTorch",
         extra="executorch",
-        torch_converter="executorch",
+        torch_converter="executorch.converter",
         suffixes=(".pte",),
     ),
     Target(
@@ -128,7 +128,7 @@ _ROWS = (
         title="ncnn",
         runs_on="ncnn",
         extra="ncnn",
-        torch_converter="ncnn",
+        torch_converter="ncnn.converter",
         suffixes=(".param",),
     ),
 )

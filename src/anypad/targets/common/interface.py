@@ -1,6 +1,14 @@
-"""What a target is given, and what it gives back: its model, with the means to save and run it."""
+"""What a target's converter is given, and what it gives back.
 
-import re
+A converter is a module with these functions:
+
+- `check(source, options) -> Report`: what the target's own tools would do with each pad.
+- `build(source, options) -> Built`: the model, mended and guarded.
+- `load(source, path) -> Built`: one that was saved before.
+- `stored_ranges(path) -> StoredRanges`: the sizes that such a file was made for.
+"""
+
+import json
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,17 +19,17 @@ from typing import Any, Self
 
 import torch
 from torch import fx
-from torch.export import ExportedProgram
 
 from anypad import saving
 from anypad.capture import hooks
 from anypad.capture.programs import Captured, nodes_of
-from anypad.capture.source_lines import user_line
 from anypad.capture.state import preserved
-from anypad.core.errors import PadError, brief
+from anypad.core.errors import brief
 from anypad.lowering.report import Report
+from anypad.program.range_guard import StoredRanges
 from anypad.program.read_pads import PADS
 from anypad.targets import Target
+from anypad.targets.common.errors import operator_named_in
 from anypad.verify import loop
 from anypad.verify.modules.examples import Examples
 from anypad.verify.modules.reference import CapturedReference, culprit_of
@@ -50,7 +58,8 @@ class Source:
         return Report(target=self.target.name, basis=basis, findings=(*findings,), notes=notes)
 
     def refuse_options(self, options: dict[str, Any], known: Sequence[str]) -> None:
-        if unknown := [name for name in options if name not in known]:
+        unknown = [name for name in options if name not in known]
+        if unknown:
             takes = ", ".join(known)
             raise TypeError(f"{self.target.name} has no option {brief(unknown[0])}; use {takes}")
 
@@ -100,9 +109,15 @@ class Built(Runtime):
         quantized = any("quantize" in culprit_of(node).operator for node in tensors)
         return share_for(all(map(_only_moves, tensors)), half, quantized)
 
+    @property
+    def refuses_other_sizes(self) -> bool:
+        """A file that was saved before may have a wider range than is being verified."""
+        return self.options is not None
+
     def failing(self, worker: Worker, call: Call, failure: Failure) -> Culprit | None:
         """The operator at which a run fails."""
-        return _named_in(f"{failure.message}\n{worker.last_words()}", self.source.captured.program)
+        said = f"{failure.message}\n{worker.last_words()}"
+        return operator_named_in(said, self.source.captured.program)
 
     def with_outputs(self, nodes: Sequence[fx.Node]) -> "Built | None":
         if self.options is None:
@@ -117,7 +132,7 @@ class Saved(Built):
     """A model that its runtime reads from a file."""
 
     runtime_words: str
-    job: Callable[..., Iterator[list[Any]]]
+    job: Callable[..., Iterator[list[Any] | Failure]]
     """From a path, the calls and `arguments`, in the worker."""
     writer: Callable[[Path], object]
     opener: Callable[[], Any]
@@ -144,9 +159,18 @@ class Saved(Built):
         return self.runtime_words
 
     def run(self, worker: Worker, calls: Sequence[Call]) -> Iterator[list[Any] | Failure]:
-        if (path := self.path) is None:
-            self.write(path := worker.new_folder() / f"model{self.source.target.suffixes[0]}")
+        path = self.path
+        if path is None:
+            path = worker.new_folder() / f"model{self.source.target.suffixes[0]}"
+            self.write(path)
         return worker.stream(self.job, path, calls, *self.arguments)
+
+
+def ranges_from_a_worker(job: Callable[[Path], Iterator[str]], path: Path) -> StoredRanges:
+    """The job loads a file on its runtime, which may crash. An older file stores no ranges."""
+    with Worker(TIME_LIMIT) as worker:
+        text, *_ = worker.stream(job, path.absolute())
+    return {} if isinstance(text, Failure) else json.loads(text)
 
 
 def _is_tensor(node: fx.Node) -> bool:
@@ -156,28 +180,3 @@ def _is_tensor(node: fx.Node) -> bool:
 def _only_moves(node: fx.Node) -> bool:
     moves = node.target in PADS or culprit_of(node).operator in _MOVES
     return node.op != "call_function" or moves or getattr(node.target, "is_view", False)
-
-
-def refusal(who: str, error: BaseException, program: ExportedProgram) -> PadError:
-    """A converter's error in one line, with the operator that it names and the user's line."""
-    chain = [error]
-    while (cause := chain[-1].__cause__) is not None:
-        chain.append(cause)
-    words = Failure.of(chain[-1], first_paragraph=True).message
-    if (culprit := _named_in("\n".join(map(str, reversed(chain))), program)) is None:
-        return PadError(f"{who} fails: {words}")
-    place = culprit.operator + f" ({culprit.source})" * bool(culprit.source)
-    return PadError(f"{who} fails at the operator {place}: {words}")
-
-
-def _named_in(text: str, program: ExportedProgram) -> Culprit | None:
-    """The first of torch's operators that a message names, as `aten.add`, `aten::add` or 'add'."""
-    nodes = (node for node in reversed(nodes_of(program)) if node.op == "call_function")
-    known = {culprit.operator: culprit for culprit in map(culprit_of, nodes)}
-    certain = re.findall(r"target=torch\.ops\.\w+\.(\w+)", text)
-    likely = re.findall(r"(?:aten\.|aten::|torch\.|F\.|['\"`])(\w+)", text)
-    if (name := next(iter(certain or [name for name in likely if name in known]), None)) is None:
-        return None
-    # A decomposition may have dropped a prefix, such as that of `special_zeta`.
-    own = known.get(name) or next((c for n, c in known.items() if n.endswith(f"_{name}")), None)
-    return Culprit(name, user_line(text) or (own.source if own else ""))

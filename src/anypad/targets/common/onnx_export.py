@@ -26,7 +26,8 @@ from anypad.onnx_graph.range_guard import Guard
 from anypad.onnx_graph.rewrite import FROZEN
 from anypad.program import decompose, integer_sizes
 from anypad.program.range_guard import StoredRanges, checks_of
-from anypad.targets.common.interface import Built, Source, refusal
+from anypad.targets.common.errors import refusal
+from anypad.targets.common.interface import Built, Source
 from anypad.verify.modules.examples import Examples
 from anypad.verify.onnx_files.runtime import OnnxRuntime, share_of
 from anypad.verify.runtime import Call, Culprit

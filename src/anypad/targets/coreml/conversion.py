@@ -3,19 +3,23 @@
 import copy
 import inspect
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import coremltools as ct
 import torch
 
-from anypad.capture.programs import Captured
+from anypad.capture.programs import Captured, input_nodes
 from anypad.core.errors import PadWarning
 from anypad.lowering.report import Finding
 from anypad.program import integer_sizes
 from anypad.targets.coreml import hazards, hooks, passes
 from anypad.targets.coreml.evaluate import uses_fp16
 from anypad.targets.coreml.torch_ops import LoweredPad, TorchOps
+
+Pass: TypeAlias = Callable[[Any], None]
+_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
 @dataclass(frozen=True)
@@ -37,26 +41,53 @@ def convert(model: Any, *arguments: Any, **options: Any) -> Any:
         conversion = of_captured(captured, **options)
         found = [*conversion.hazards, *hazards.broken_guards(captured, shapes)]
     else:
-        found = (conversion := _run(model, **options)).hazards
+        conversion = _run(model, **options)
+        found = conversion.hazards
     for hazard in found:
         warnings.warn(": ".join(filter(None, (hazard.source, hazard.reason))), PadWarning, 2)
     return conversion.model
 
 
-def of_captured(captured: Captured, **options: Any) -> Conversion:
+def of_captured(captured: Captured, last_pass: Pass | None = None, **options: Any) -> Conversion:
     whole = integer_sizes.without_floats(replace(captured, program=functional(captured.program)))
-    done = _run(whole.program, **options)
+    done = _run(whole.program, last_pass, **options)
     return replace(done, hazards=[*done.hazards, *integer_sizes.rounded_in_float32(whole)])
 
 
-def _run(model: Any, **options: Any) -> Conversion:
+def _run(model: Any, last_pass: Pass | None = None, **options: Any) -> Conversion:
     # coremltools removes passes from the pipeline that it is given.
     pipeline = copy.copy(options.pop("pass_pipeline", None) or ct.PassPipeline())
+    if isinstance(options.get("inputs"), list):
+        options["inputs"] = _with_integer_types(options["inputs"], model)
     ops = TorchOps(options.get("inputs"))
-    with hooks.overriding(ops.table(), passes.MAY_REWRITE, passes.may_narrow(), passes.NEW):
-        pipeline.passes = [passes.FIRST, *pipeline.passes, passes.LAST]
+    extra = {} if last_pass is None else {"anypad::extra": last_pass}
+    with hooks.overriding(ops.table(), passes.MAY_REWRITE, passes.may_narrow(), passes.NEW | extra):
+        pipeline.passes = [passes.FIRST, *pipeline.passes, passes.LAST, *extra]
         converted = ct.convert(model, pass_pipeline=pipeline, **options)
     return Conversion(converted, ops.pads, _hazards(model, converted, ops.pads))
+
+
+def _with_integer_types(inputs: list[Any], model: Any) -> list[Any]:
+    """coremltools makes a float of an input that has no stated type, which rounds token ids."""
+    dtypes = _input_types(model)
+    if len(dtypes) != len(inputs):
+        return inputs
+    inputs = list(inputs)
+    for number, (entry, dtype) in enumerate(zip(inputs, dtypes, strict=True)):
+        if dtype in _INTEGERS and type(entry) is ct.TensorType and entry.dtype is None:
+            inputs[number] = copy.copy(entry)
+            inputs[number].dtype = hooks.types.int32
+    return inputs
+
+
+def _input_types(model: Any) -> list[Any]:
+    if isinstance(model, torch.export.ExportedProgram):
+        return [getattr(node.meta.get("val"), "dtype", None) for node in input_nodes(model)]
+    if isinstance(model, torch.jit.ScriptModule):
+        _, *values = model.graph.inputs()
+        kinds = (value.type() for value in values)
+        return [kind.dtype() if isinstance(kind, torch.TensorType) else None for kind in kinds]
+    return []
 
 
 def functional(program: Any) -> Any:

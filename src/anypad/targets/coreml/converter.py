@@ -1,5 +1,6 @@
 """Core ML. Its verdicts come from evaluating the final program, so every system gives the same."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -15,10 +16,18 @@ from anypad.core.sizes import is_known
 from anypad.lowering.describe import describe
 from anypad.lowering.report import Finding, Report, Status
 from anypad.lowering.target import Verdict
+from anypad.program.range_guard import (
+    STORED_AS,
+    StoredRanges,
+    checks_of,
+    fed_inputs,
+    ranges_to_store,
+)
 from anypad.sizes.symbols import bounds
-from anypad.targets.common.interface import Built, Source, refusal
+from anypad.targets.common.errors import refusal
+from anypad.targets.common.interface import Built, Source
 from anypad.targets.common.quiet import quietly
-from anypad.targets.coreml import conversion, hooks, passes
+from anypad.targets.coreml import conversion, hooks, passes, range_guard
 from anypad.targets.coreml.evaluate import main_function
 from anypad.targets.coreml.lengths import INT16_MAX, INT32_MAX
 from anypad.targets.coreml.runtime import CoreMLRuntime
@@ -32,7 +41,7 @@ _BASIS = f"the rules of MIL in coremltools {ct.__version__}; Apple's runtime was
 
 
 def check(source: Source, options: dict[str, Any]) -> Report:
-    done = _convert(source, {"skip_model_load": True})
+    done = _convert(source, {**options, "skip_model_load": True})
     findings = [*map(_stock_finding, done.pads), *done.hazards]
     if all(finding.status is Status.RUNS for finding in findings):
         findings += _stock_failures(source)
@@ -48,12 +57,21 @@ def build(source: Source, options: dict[str, Any]) -> Built:
 
 
 def load(source: Source, path: Path) -> Built:
+    return _Package(source, source.report(_BASIS), _read(path))
+
+
+def stored_ranges(path: Path) -> StoredRanges:
+    ranges: StoredRanges = json.loads(_read(path).user_defined_metadata.get(STORED_AS, "{}"))
+    return ranges
+
+
+def _read(path: Path) -> Any:
     try:
         model = ct.models.MLModel(str(path), skip_model_load=True)
         hooks.program_of(model)
     except Exception as error:  # coremltools has no error class of its own
         raise PadError(f"cannot read {str(path)!r}: {Failure.of(error).message}") from None
-    return _Package(source, source.report(_BASIS), model)
+    return model
 
 
 @dataclass
@@ -90,13 +108,22 @@ class _Package(Built):
 
 def _convert(source: Source, options: dict[str, Any]) -> conversion.Conversion:
     captured = source.captured
+    names = [node.name for node in fed_inputs(captured.program)]
+    # A RangeDim checks its own ends, but the caller's `inputs` may take more.
+    has_own_inputs = "inputs" in options
     options = _DEFAULTS | {"inputs": _inputs(source)} | options
+
+    def guard(program: Any) -> None:
+        range_guard.add(program, names, checks_of(captured, plain_ranges=has_own_inputs))
+
     try:
         with captured.converting(), quietly():
             plain = replace(captured, program=with_plain_attention(captured.program))
-            return conversion.of_captured(plain, **options)
+            done = conversion.of_captured(plain, guard, **options)
     except Exception as error:  # coremltools has no error class of its own
         raise refusal("coremltools", error, captured.program) from error
+    done.model.user_defined_metadata[STORED_AS] = json.dumps(ranges_to_store(captured))
+    return done
 
 
 def _inputs(source: Source) -> list[Any]:
@@ -110,7 +137,8 @@ def _inputs(source: Source) -> list[Any]:
 
     found = []
     for node in input_nodes(source.captured.program):
-        if not isinstance(like := node.meta.get("val"), torch.Tensor):
+        like = node.meta.get("val")
+        if not isinstance(like, torch.Tensor):
             raise PadError(f"Core ML takes only tensors, and {node.name} is none; leave it out")
         found.append(ct.TensorType(shape=[axis(sizes.read(n)) for n in like.shape] or [1]))
     return found
@@ -142,7 +170,8 @@ def _stock_failures(source: Source) -> list[Finding]:
         return [replace(fault, reason=f"coremltools alone fails: {Failure.of(error).message}")]
     # The evaluator stops at an operator that it does not know, and sees no pad after it.
     for op, site, _ in passes.illegal_pads(main_function(hooks.program_of(model))):
-        if (verdict := native(site)).status is Status.REFUSED:
+        verdict = native(site)
+        if verdict.status is Status.REFUSED:
             reason = f"coremltools' passes make the pad {op.name} illegal: {verdict.reason}"
             return [replace(fault, reason=reason)]
     report = _Package(source, source.report(_BASIS), model).verify()

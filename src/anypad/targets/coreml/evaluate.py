@@ -12,6 +12,7 @@ from anypad.targets.coreml.builder import numpy_type
 from anypad.targets.coreml.hooks import Function, Op, Var, building, mb, types
 from anypad.targets.coreml.kernels import KERNELS, Array
 from anypad.targets.coreml.passes import pad_spec
+from anypad.targets.coreml.range_guard import GUARD_NAME
 from anypad.targets.coreml.target import native
 from anypad.verify.tolerance import share_for
 
@@ -92,6 +93,8 @@ def _run(op: Op, known: dict[Var, Any], function: Any) -> list[Any]:
     try:
         values = _values(op, given, function)
     except Exception as error:  # any operator's own checks, which share no class
+        if op.name == GUARD_NAME:
+            raise NoResult(Status.REFUSED, "the size is outside the declared range") from None
         cause = " ".join(str(error).split())
         raise NoResult(Status.UNKNOWN, f"cannot evaluate {op.op_type}: {cause}") from error
     if any(value is None for value in values):

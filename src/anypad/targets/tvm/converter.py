@@ -1,5 +1,6 @@
 """TVM, as a shared library that its runtime loads without anypad."""
 
+import json
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -15,9 +16,19 @@ from anypad.core.sizes import is_known
 from anypad.lowering.report import Report, Status
 from anypad.lowering.target import Site, Verdict
 from anypad.program import decompose
-from anypad.targets.common.interface import Built, Saved, Source, refusal
+from anypad.program.range_guard import (
+    STORED_AS,
+    StoredRanges,
+    checks_of,
+    fed_inputs,
+    ranges_to_store,
+)
+from anypad.targets.common.errors import refusal
+from anypad.targets.common.interface import Built, Saved, Source, ranges_from_a_worker
+from anypad.targets.tvm import range_guard
 from anypad.targets.tvm.torch_program import imported
 from anypad.verify.runtime import Call
+from anypad.verify.worker import Failure
 
 _BASIS = "measured on TVM 0.27 (llvm)"
 _RUNTIME = f"TVM {tvm.__version__}"
@@ -46,7 +57,10 @@ def build(source: Source, options: dict[str, Any]) -> Built:
         with captured.converting():
             plain = replace(captured, program=with_plain_attention(captured.program))
             module = imported(plain, unwrap_unit_return_tuple=True, **options)
-        library = _compiled(module, target)
+        names = [node.name for node in fed_inputs(captured.program)]
+        module = range_guard.guarded(module, names, checks_of(captured))
+        ranges = json.dumps(ranges_to_store(captured))
+        library = _compiled(range_guard.with_ranges(module, STORED_AS, ranges), target)
     except Exception as error:  # TVM's errors share no class
         raise refusal("TVM", error, captured.program) from error
     report = source.report(_BASIS, decompose.findings(captured, RULES, True, _FIX))
@@ -57,17 +71,34 @@ def load(source: Source, path: Path) -> Built:
     return Saved.at(path, source, source.report(_BASIS), _RUNTIME, run)
 
 
+def stored_ranges(path: Path) -> StoredRanges:
+    return ranges_from_a_worker(_read_ranges, path)
+
+
+def _read_ranges(path: Path) -> Iterator[str]:
+    yield _machine(path)[STORED_AS]().numpy().tobytes().decode()
+
+
+def _machine(path: Path) -> Any:
+    return relax.VirtualMachine(tvm.runtime.load_module(os.fspath(path)), tvm.cpu())
+
+
 def _compiled(module: Any, target: Any) -> bytes:
     """The shared library. `tvm.compile` itself fuses nothing for a CPU."""
     executable = tvm.compile(relax.get_pipeline("zero")(module), target)
     with tempfile.TemporaryDirectory() as folder:
-        executable.export_library(os.fspath(path := Path(folder, "model.so")))
+        path = Path(folder, "model.so")
+        executable.export_library(os.fspath(path))
         return path.read_bytes()
 
 
-def run(path: Path, calls: Sequence[Call]) -> Iterator[list[Any]]:
-    main = relax.VirtualMachine(tvm.runtime.load_module(os.fspath(path)), tvm.cpu())["main"]
+def run(path: Path, calls: Sequence[Call]) -> Iterator[list[Any] | Failure]:
+    main = _machine(path)["main"]
     for call in calls:
-        result = main(*map(tvm.runtime.tensor, call.arrays))
+        try:
+            result = main(*map(tvm.runtime.tensor, call.arrays))
+        except Exception as error:  # TVM's errors share no class
+            yield Failure.of(error)
+            continue
         results = result if isinstance(result, Sequence) else [result]
         yield [y.numpy() if hasattr(y, "numpy") else y for y in results if y is not None]

@@ -103,7 +103,7 @@ def assert_zero(builder: Any, fault: Expr, message: str, tensor: Expr) -> Expr:
     """A step that raises unless the integer is 0. It runs after `tensor` is computed."""
     equals_constant = 0
     operands = fault, tensor, equals_constant, 0, message
-    return _call(builder, "vm.builtin.match_prim_value", operands, relax.AnyType())
+    return builder.emit(_call("vm.builtin.match_prim_value", operands, relax.AnyType()))
 
 
 def after(builder: Any, steps: Sequence[Expr], tensor: Expr) -> Expr:
@@ -111,16 +111,18 @@ def after(builder: Any, steps: Sequence[Expr], tensor: Expr) -> Expr:
 
     TVM's passes drop or move a step that no tensor depends on, even one that defines a size.
     """
-    if not steps:
-        return tensor
-    operands = relax.Tuple([tensor, *steps]), 0
-    return _call(builder, "vm.builtin.tuple_getitem", operands, tensor.ty)
+    return builder.emit(passing(steps, tensor)) if steps else tensor
 
 
-def _call(builder: Any, name: str, operands: Sequence[Any], result: Any) -> Expr:
+def passing(steps: Sequence[Expr], value: Expr) -> Expr:
+    """The call that `after` emits."""
+    return _call("vm.builtin.tuple_getitem", (relax.Tuple([value, *steps]), 0), value.ty)
+
+
+def _call(name: str, operands: Sequence[Any], result: Any) -> Expr:
     if tvm.get_global_func(name, allow_missing=True) is None:
         raise _unsupported(name)
-    return builder.emit(relax.call_pure_packed(name, *operands, ty_args=result))
+    return relax.call_pure_packed(name, *operands, ty_args=result)
 
 
 def _importer_class(module: str, name: str, methods: str) -> Any:

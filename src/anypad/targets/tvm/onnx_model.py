@@ -15,7 +15,7 @@ from tvm import relax
 from anypad.core.errors import PadError, brief
 from anypad.core.sizes import Size, is_known
 from anypad.lowering.report import Status
-from anypad.onnx_graph import files, sparse
+from anypad.onnx_graph import files, range_guard, sparse
 from anypad.onnx_graph.acceptance import Acceptance
 from anypad.onnx_graph.analysis.facts import Dimension, Origin
 from anypad.onnx_graph.analysis.walk import Analysis
@@ -42,7 +42,10 @@ class PaddedModel:
     def __init__(self, model: onnx.ModelProto, shapes: Mapping[str, Sequence[Any]]) -> None:
         if not isinstance(model, onnx.ModelProto):
             raise TypeError(f"the model is an onnx.ModelProto, not {brief(model)}; use onnx.load")
-        copy = ir.serde.deserialize_model(sparse.densified(files.load(model)).proto)
+        proto = sparse.densified(files.load(model)).proto
+        self.checks = range_guard.stored(proto).checks
+        """Those of the model's guard, whose own nodes are left out."""
+        copy = ir.serde.deserialize_model(range_guard.removed(proto))
         Functions(copy).inline(everything=True)
         _set_inputs(copy.graph, shapes)
         # TVM runs a dynamic axis at any length, so no width may be simplified as if it were full.

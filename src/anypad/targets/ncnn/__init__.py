@@ -1,0 +1,1 @@
+"""ncnn, through its converter pnnx."""

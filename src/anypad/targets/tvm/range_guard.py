@@ -1,0 +1,108 @@
+"""Make a Relax module refuse the sizes outside its range, with assertions in its `main`."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import relax, tirx
+
+from anypad.core.errors import PadError, brief
+from anypad.sizes import input_checks
+from anypad.sizes.input_checks import Check, Length, Operator
+from anypad.targets.tvm import hooks
+from anypad.targets.tvm.hooks import Expr
+
+_ON_SIZES = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "floordiv": operator.floordiv,
+    "mod": operator.mod,
+    "min": tirx.min,
+    "max": tirx.max,
+}
+
+
+def guarded(module: Any, names: Sequence[str], checks: Sequence[Check]) -> Any:
+    """`names` are what the checks call the first parameters of `main`.
+
+    TVM itself checks the fixed axes, and that axes with one symbol are equal.
+    """
+    if not checks:
+        return module
+    main = module["main"]
+    parameters = [_with_plain_axes(old) for old in main.params]
+    defined = [n for x in parameters for n in _lengths(x) if tvm.ir.is_prim_var(n)]
+    inputs = dict(zip(names, parameters, strict=False))
+
+    def length(of: Length) -> Expr:
+        if of.axis is None:
+            raise PadError(f"TVM cannot check the integer input {brief(of.input)}; make it fixed")
+        return inputs[of.input].ty.shape[of.axis]
+
+    def apply(name: Operator, *operands: Any) -> Expr:
+        typed = (tirx.IntImm("int64", x) if isinstance(x, int) else x for x in operands)
+        return _ON_SIZES[name](*typed)
+
+    builder = relax.BlockBuilder()
+    with builder.function("guard", parameters):
+        steps = []
+        for check in checks:
+            fault = input_checks.compute(check.fault, length, apply)
+            message = f"the size is refused: {check.message}."
+            steps.append(hooks.assert_zero(builder, fault, message, parameters[0]))
+        passed = [hooks.after(builder, steps, x) for x in parameters]
+        builder.emit_func_output(relax.Tuple(passed))
+    # The old parameters become variables, so each kernel runs after the assertions.
+    bindings: list[Any] = []
+    for old, new, x in zip(main.params, parameters, passed, strict=True):
+        bindings += _solved_symbols(old, new, defined)
+        bindings.append(relax.MatchCast(old, x, old.ty))
+    blocks = [*builder.get()["guard"].body.blocks, relax.BindingBlock(bindings), *main.body.blocks]
+    # The result depends on them too, in case it reads no input's data.
+    result = relax.Var("checked", main.body.body.ty)
+    last = relax.VarBinding(result, hooks.passing(steps, main.body.body))
+    body = relax.SeqExpr([*blocks, relax.BindingBlock([last])], result)
+    module["main"] = builder.normalize(
+        relax.Function(parameters, body, main.ret_ty, main.is_pure, main.attrs)
+    )
+    return module
+
+
+def with_ranges(module: Any, name: str, text: str) -> Any:
+    """A copy with one more function, which returns the bytes of the text."""
+    builder = relax.BlockBuilder(module)
+    with builder.function(name, []):
+        builder.emit_func_output(relax.const(np.frombuffer(text.encode(), np.uint8)))
+    return builder.get()
+
+
+def _with_plain_axes(parameter: Expr) -> Expr:
+    """TVM cannot take an axis such as `4 * d` from an input, so that gets a symbol of its own."""
+    kind = parameter.ty
+    if getattr(kind, "shape", None) is None:
+        return relax.Var(parameter.name, kind)
+    shape = [
+        n
+        if isinstance(n, tirx.IntImm) or tvm.ir.is_prim_var(n)
+        else tirx.Var(f"{parameter.name}_{i}", "int64")
+        for i, n in enumerate(kind.shape)
+    ]
+    return relax.Var(parameter.name, relax.TensorType(shape, kind.dtype, kind.vdevice))
+
+
+def _solved_symbols(old: Expr, new: Expr, defined: list[Expr]) -> Iterator[Expr]:
+    """Bindings that define the `d` of each such axis. It is added to `defined`."""
+    for length, given in zip(_lengths(old), _lengths(new), strict=True):
+        for symbol in tirx.analysis.undefined_vars(length, defined):
+            scale, offset = tvm.sym.detect_linear_equation(length, [symbol])
+            solved = relax.ShapeExpr([(given - offset) // scale])
+            kind = relax.ShapeType([symbol])
+            yield relax.MatchCast(relax.Var("solved", kind), solved, kind)
+            defined.append(symbol)
+
+
+def _lengths(tensor: Expr) -> list[Expr]:
+    return list(getattr(tensor.ty, "shape", None) or ())
