@@ -7,6 +7,7 @@ from pathlib import Path
 
 import coremltools as ct
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 import torch.nn.functional as F
@@ -196,3 +197,80 @@ def test_bad_input_is_one_line_and_writes_nothing(line, cause):
     assert (result.exit_code, result.stdout) == (2, "")
     assert cause in result.stderr.splitlines()[-1] and "Traceback" not in result.stderr
     assert sorted(Path().glob("*.*")) == before
+
+
+DECODER = """
+import torch
+
+class Decoder(torch.nn.Module):
+    def forward(self, x, attention_mask, keys):
+        keys = torch.cat([keys, x], 1)
+        scores = (x @ keys.mT).masked_fill(attention_mask[:, None] == 0, -1e4)
+        return scores.softmax(-1) @ keys, keys
+"""
+
+
+def test_a_decoder_with_an_empty_cache_and_a_mask_that_is_a_sum():
+    Path("decoder.py").write_text(DECODER)
+    inputs = "-i x=1,n,4 -i attention_mask=1,past+n:int64 -i keys=1,past,4"
+    line = f"convert decoder.py:Decoder {inputs} --dim n=1:8 --dim past=0:16 -t onnxruntime"
+    assert answer(f"{line} -o a.onnx", 0)["ok"]
+    session = onnxruntime.InferenceSession("a.onnx")
+
+    def run(n, past, masked):
+        x, keys = np.ones((1, n, 4), "f"), np.ones((1, past, 4), "f")
+        mask = np.ones((1, masked), np.int64)
+        return session.run(None, {"x": x, "attention_mask": mask, "keys": keys})[1].shape[1]
+
+    assert [run(3, 0, 3), run(1, 16, 17)] == [3, 17]
+    with pytest.raises(Exception, match="axis 1 of attention_mask must be"):
+        run(1, 4, 1)
+
+
+LOADERS = """
+import os, numpy, torch
+
+def named(path): return torch.nn.ReLU()
+def opens(): torch.load("weights.onnx"); return torch.nn.ReLU()
+def through_a_link(): open("link").close(); return torch.nn.ReLU()
+def elsewhere(): os.chdir("folder"); open("../weights.onnx").close(); return torch.nn.ReLU()
+def natively(): torch.UntypedStorage.from_file("weights.st", False, 1); return torch.nn.ReLU()
+def in_a_package(): open("a.mlpackage/Manifest.json").close(); return torch.nn.ReLU()
+
+class Late(torch.nn.Module):
+    def forward(self, x):
+        return x + len(open("weights.onnx", "rb").read())
+"""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "named --arg path=weights.onnx -t onnxruntime -o weights.onnx",
+        "opens -t onnxruntime -o ./weights.onnx",
+        "opens -t onnxruntime -o hard.onnx",
+        "through_a_link -t onnxruntime -o weights.onnx",
+        "elsewhere -t onnxruntime -o weights.onnx",
+        "natively -t onnxruntime -o weights.st",
+        "in_a_package -t coreml -o a.mlpackage/",
+        "Late -t onnxruntime -o weights.onnx",
+    ],
+)
+def test_no_file_that_the_models_code_reads_is_overwritten(line):
+    Path("loaders.py").write_text(LOADERS)
+    for folder in ("folder", "a.mlpackage"):
+        Path(folder).mkdir()
+    for name in ("weights.onnx", "weights.st", "a.mlpackage/Manifest.json"):
+        torch.save({}, name)
+    Path("link").symlink_to("weights.onnx")
+    Path("hard.onnx").hardlink_to("weights.onnx")
+    kept = [path for path in Path().rglob("*") if path.is_file()]
+    before = [path.read_bytes() for path in kept]
+    result = invoke(f"convert loaders.py:{line} -i 1,4 --no-verify")
+    assert result.exit_code == 2 and "cannot write" in result.stderr
+    assert [path.read_bytes() for path in kept] == before
+
+
+def test_verify_takes_the_range_from_the_converted_file():
+    answer("fix model.pt2 -t onnxruntime -o a.onnx --dim n=8:20:2 --no-verify", 0)
+    assert "from 8 to 20" in answer("verify model.pt2 a.onnx -t onnxruntime", 0)["notes"][0]

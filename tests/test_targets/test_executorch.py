@@ -91,7 +91,7 @@ def test_the_examples_order_in_memory_is_kept_if_the_runtime_has_it():
     x, y = noise(1, 3, 8, 9).contiguous(memory_format=torch.channels_last), noise(5, 3).T
     sizes = {3: torch.export.Dim("n", min=8, max=12)}, None
     converted = convert(module, "executorch", x, y, dynamic_shapes=sizes)
-    assert converted.report.ok, converted.report
+    assert not converting.trouble(converted.report)
     assert "As in the example, give x in channels-last order." in converted.report.notes
     results = executorch_function(converted.model)(x, y.contiguous())
     assert all(same(got.numpy(), want) for got, want in zip(results, module(x, y), strict=True))

@@ -67,7 +67,9 @@ def _takes(parameter: inspect.Parameter | None, kind: type) -> bool:
     if parameter is None:
         return False
     if parameter.annotation is not inspect.Parameter.empty:
-        return parameter.annotation in (kind, kind.__name__)
+        choices = inspect.formatannotation(parameter.annotation).strip("'")
+        choices = choices.removeprefix("Optional[").removesuffix("]")
+        return set(choices.split(" | ")) - {"None"} == {kind.__name__}
     return type(parameter.default) is kind
 
 

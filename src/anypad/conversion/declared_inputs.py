@@ -1,6 +1,7 @@
 """Example inputs and dynamic shapes for a module, from the `--input` and `--dim` of a command."""
 
 import inspect
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,10 +11,12 @@ from typing import Any, NamedTuple
 import torch
 from torch.export import Dim
 
+from anypad.capture.declarations import from_zero
 from anypad.core.errors import PadError, brief
+from anypad.sizes.ranges import Range
 
 _INPUT = re.compile(
-    r"(?:(?P<name>\w+)\s*=)?\s*[\[(]?(?P<shape>[\w\s,]*?)[\])]?\s*(?::(?P<dtype>.+))?"
+    r"(?:(?P<name>\w+)\s*=)?\s*[\[(]?(?P<shape>[\w\s,+*]*?)[\])]?\s*(?::(?P<dtype>.+))?"
 )
 _MOST_ELEMENTS = 2**28
 _USUAL_SIZE = 64
@@ -36,7 +39,7 @@ class _Input:
     def read(cls, text: str) -> "_Input":
         found = _INPUT.fullmatch(text.strip())
         parts = _axes_in(found["shape"], bool(found["dtype"])) if found else []
-        if not found or not all(part.isdecimal() or part.isidentifier() for part in parts):
+        if not found or not all(map(_is_axis, parts)):
             raise PadError(
                 f"cannot read --input {brief(text)}; write sizes and names with commas, "
                 "such as 1,3,h,w or input_ids=1,n:int64"
@@ -49,8 +52,17 @@ class _Input:
         return cls(found["name"], shape, dtype)
 
 
+def _is_axis(text: str) -> bool:
+    """A number, a name, or sums and products of those, such as `past+n`."""
+    return all(term.isdecimal() or term.isidentifier() for term in re.split(r"[+*]", text))
+
+
+def _names_in(axis: int | str) -> list[str]:
+    return [term for term in re.split(r"[+*]", str(axis)) if not term.isdecimal()]
+
+
 def _axes_in(shape: str, has_dtype: bool) -> list[str]:
-    shape = shape.strip().rstrip(",")
+    shape = re.sub(r"\s*([+*])\s*", r"\1", shape.strip().rstrip(","))
     if has_dtype and not shape:  # a scalar
         return []
     if "," not in shape and shape[:1].isdigit():  # 1x3xhxw; elsewhere an x is part of a name
@@ -64,13 +76,13 @@ class DeclaredInputs:
         names = [each.name for each in self._inputs if each.name]
         if len(set(names)) < len(names):
             raise PadError("two of --input have the same name; keep one")
-        used = [axis for each in self._inputs for axis in each.shape if isinstance(axis, str)]
-        for name in used:
+        used = [axis for each in self._inputs for axis in each.shape]
+        for name in (name for axis in used for name in _names_in(axis)):
             if name not in dims:
                 raise PadError(f"say which sizes {name} takes, as in --dim {name}=32:1024")
         for name in dims:
             if name not in used:
-                raise PadError(f"--dim names {brief(name)}, which is in the shape of no --input")
+                raise PadError(f"--dim names {brief(name)}, which is no axis of an --input")
         self._axes = {
             name: _named_axis(name, number, *sizes)
             for number, (name, sizes) in enumerate(dims.items())
@@ -115,7 +127,22 @@ class DeclaredInputs:
         return self._call([torch.tensor(arrays[key]).to(each.dtype) for key, each in pairs])
 
     def _axis(self, entry: int | str) -> _Axis:
-        return self._axes[entry] if isinstance(entry, str) else _Axis(entry)
+        if isinstance(entry, int):
+            return _Axis(entry)
+        if entry in self._axes:
+            return self._axes[entry]
+        products = [[self._factor(text) for text in term.split("*")] for term in entry.split("+")]
+        length = sum(math.prod(axis.length for axis in product) for product in products)
+        if all(self._axes[name].dim is None for name in _names_in(entry)):
+            return _Axis(length)
+        # Capture reads this text over the names of the Dims. A fixed axis has no Dim.
+        spelled = (
+            [str(n.length if n.dim is None else n.dim.__name__) for n in p] for p in products
+        )
+        return _Axis(length, "+".join(map("*".join, spelled)))
+
+    def _factor(self, text: str) -> _Axis:
+        return self._axis(int(text) if text.isdecimal() else text)
 
     def _call(self, tensors: list[torch.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         pairs = list(zip(self._inputs, tensors, strict=True))
@@ -141,19 +168,21 @@ def _example_tensor(
 
 def _named_axis(name: str, number: int, low: int, high: int | None, multiple: int = 1) -> _Axis:
     """Adding `number` to its length keeps torch from taking two axes of the example for one."""
+    sizes = Range.within(low, high, multiple) if multiple > 0 else None
+    if sizes is None:
+        raise PadError(f"--dim leaves no size for {name}; give 0 <= low <= high")
+    if sizes.low == sizes.high:
+        return _Axis(sizes.low)
     # `first`, `last` and `steps` count multiples.
-    first = -(-max(low, 1) // max(multiple, 1))
-    last = None if high is None else high // max(multiple, 1)
-    if multiple < 1 or (last is not None and last < first):
-        raise PadError(f"--dim leaves no size for {name}; give 1 <= low <= high")
-    if first == last:
-        return _Axis(first * multiple)
+    first = sizes.low // multiple
+    last = None if high is None else high // multiple
     if last is None:
         steps = max(2 * first, _USUAL_SIZE // multiple, 2) + number
     else:
         steps = min(max((first + last + 1) // 2, 2) + number, last)
     if multiple == 1:
-        return _Axis(steps, Dim(name, min=first, max=last))
-    dim = multiple * Dim(f"{name}_steps", min=first, max=last)
-    dim.__name__ = name
-    return _Axis(steps * multiple, dim)
+        dim = Dim(name, min=first, max=last)
+    else:
+        dim = multiple * Dim(f"{name}_steps", min=first, max=last)
+        dim.__name__ = name
+    return _Axis(steps * multiple, dim if first else from_zero(dim))

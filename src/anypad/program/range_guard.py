@@ -1,7 +1,6 @@
 """The checks that keep a captured program to its declared sizes, and that range as data."""
 
 import contextlib
-import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -15,9 +14,10 @@ from anypad.capture import hooks
 from anypad.capture.dims import Sizes
 from anypad.capture.hooks import Expr, pytree
 from anypad.capture.programs import Captured, input_nodes
-from anypad.sizes import expressions, input_checks
+from anypad.sizes import input_checks
+from anypad.sizes.emit import emit
 from anypad.sizes.evaluate import Untabulated
-from anypad.sizes.input_checks import Check, Length, Operation, Operator, Term
+from anypad.sizes.input_checks import Check, Length, Operation, Term
 from anypad.sizes.ranges import Range
 
 StoredRanges: TypeAlias = Mapping[str, Sequence[int | None]]
@@ -25,14 +25,6 @@ StoredRanges: TypeAlias = Mapping[str, Sequence[int | None]]
 STORED_AS = "anypad_ranges"
 """The name under which a file holds those as JSON."""
 
-_OPERATORS: dict[Any, Operator] = {
-    sympy.Add: "add",
-    sympy.Mul: "mul",
-    expressions.FloorDiv: "floordiv",
-    expressions.Mod: "mod",
-    expressions.Min: "min",
-    expressions.Max: "max",
-}
 _TORCH_CHECKS_FROM = 3
 _MOST_OPERATIONS = 64
 """In one assumption. A longer one is announced, but not checked as the model runs."""
@@ -188,48 +180,36 @@ def _assumptions(captured: Captured, symbols: Mapping[Expr, Term]) -> Iterator[C
         if condition.free_symbols and sympy.count_ops(condition) <= _MOST_OPERATIONS:
             with contextlib.suppress(Untabulated):  # It computes in floats.
                 words = f"the model is right only where {captured.sizes.words(condition)}"
-                yield Check(_fault(condition, symbols), words)
-
-
-def _fault(condition: Expr, symbols: Mapping[Expr, Term]) -> Term:
-    """0 where the condition holds, and positive elsewhere."""
-    if condition.func in (sympy.And, sympy.Or):
-        faults = [_fault(part, symbols) for part in condition.args]
-        return _joined("add" if condition.func is sympy.And else "min", faults)
-    if condition.func is sympy.Not:
-        return input_checks.excess(1, _fault(condition.args[0], symbols))
-    if not condition.is_Relational:
-        raise Untabulated
-    if condition.rel_op in (">", ">="):
-        condition = condition.reversed
-    left, right = _term(condition.lhs, symbols), _term(condition.rhs, symbols)
-    match condition.rel_op:
-        case "==":
-            return input_checks.distance(left, right)
-        case "!=":
-            return input_checks.excess(1, input_checks.distance(left, right))
-        case "<":
-            return input_checks.excess(Operation("add", left, 1), right)
-        case _:
-            return input_checks.excess(left, right)
+                yield Check(_term(condition, symbols), words)
 
 
 def _term(expr: Expr, symbols: Mapping[Expr, Term]) -> Term:
-    if expr.is_Integer:
-        return int(expr)
+    """A size, or for a condition an integer that is 0 where it holds and positive elsewhere."""
     if expr in symbols:
         return symbols[expr]
-    if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
-        return _joined("mul", [_term(expr.base, symbols)] * int(expr.exp))
-    if expr.func not in _OPERATORS:
-        raise Untabulated
-    parts = [_term(part, symbols) for part in expr.args]
-    if expr.func in (expressions.FloorDiv, expressions.Mod) and not expr.args[1].is_Integer:
-        # Some runtimes crash on a divisor of 0, which a size outside the range could make.
-        is_zero = input_checks.excess(1, input_checks.distance(parts[1], 0))
-        parts[1] = Operation("add", parts[1], is_zero)
-    return _joined(_OPERATORS[expr.func], parts)
+    term: Term = emit(expr, lambda part: _term(part, symbols), _operation)
+    return term
 
 
-def _joined(operator: Operator, terms: Sequence[Term]) -> Term:
-    return functools.reduce(lambda left, right: Operation(operator, left, right), terms)
+def _operation(name: Any, left: Term, right: Term = 0) -> Term:
+    excess, distance = input_checks.excess, input_checks.distance
+    match name:
+        case "eq":
+            return distance(left, right)
+        case "ne":
+            return excess(1, distance(left, right))
+        case "le":
+            return excess(left, right)
+        case "lt":
+            return excess(Operation("add", left, 1), right)
+        case "ge" | "gt":
+            return _operation("le" if name == "ge" else "lt", right, left)
+        case "not_":
+            return excess(1, left)
+        case "and_" | "or_":
+            return Operation("add" if name == "and_" else "min", left, right)
+        case "floordiv" | "mod" if not isinstance(right, int):
+            # Some runtimes crash on a divisor of 0, which a size outside the range could make.
+            return Operation(name, left, Operation("add", right, _operation("ne", right, 0)))
+        case _:
+            return Operation(name, left, right)

@@ -118,6 +118,8 @@ def _values(op: Op, given: dict[str, Any], function: Any) -> list[Any]:
 
 def _operand(value: Any) -> Any:
     """Floats are widened. Integers are copied, since coremltools changes a slice's bounds."""
+    if isinstance(value, np.bool_):  # NumPy takes only Python's for a flag such as `keepdims`.
+        return bool(value)
     dtype = getattr(value, "dtype", None)
     if dtype == np.float16:
         return value.astype(np.float32)

@@ -8,6 +8,8 @@ import torch
 from anypad.capture import hooks
 from anypad.capture.programs import Captured, input_nodes
 
+_aten = torch.ops.aten
+
 
 def channels_last(captured: Captured) -> list[bool]:
     """For each of the program's arguments, whether the example had that order."""
@@ -25,14 +27,34 @@ def notes(captured: Captured) -> list[str]:
 
 
 def with_runnable_layouts(captured: Captured) -> Captured:
-    """An input in any third order, such as a transposed example, becomes contiguous."""
+    """A copy that computes on contiguous data, which is all that most portable kernels take.
+
+    An input that is channels-last is copied first. One in any third order, such as a transposed
+    example, is taken contiguous.
+    """
+    orders = channels_last(captured)
+    if all(_example(captured, node).is_contiguous() for node in input_nodes(captured.program)):
+        return captured
     captured = replace(captured, program=hooks.with_own_graph(captured.program))
-    program = captured.program
-    for node, chosen in zip(input_nodes(program), channels_last(captured), strict=True):
-        if not chosen and not _example(captured, node).is_contiguous():
-            with hooks.faking(program.graph):
-                node.meta["val"] = node.meta["val"].new_empty(node.meta["val"].shape)
-            node.meta.pop("tensor_meta", None)
+    graph = captured.program.graph
+    first_operator = next(node for node in graph.nodes if node.op != "placeholder")
+    for node, is_channels_last in zip(input_nodes(captured.program), orders, strict=True):
+        if _example(captured, node).is_contiguous():
+            continue
+        contiguous = node
+        if is_channels_last:
+            users, layout = list(node.users), {"memory_format": torch.contiguous_format}
+            with graph.inserting_before(first_operator):
+                contiguous = graph.call_function(_aten.clone.default, (node,), layout)
+            for user in users:
+                user.replace_input_with(node, contiguous)
+        with hooks.faking(graph):
+            contiguous.meta["val"] = node.meta["val"].new_empty(node.meta["val"].shape)
+        contiguous.meta.pop("tensor_meta", None)
+    # A view that suited the example's strides may not suit the new ones.
+    for node in graph.find_nodes(op="call_function", target=_aten.view.default):
+        node.target = _aten.reshape.default
+    captured.program.graph_module.recompile()
     return captured
 
 

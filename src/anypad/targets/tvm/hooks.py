@@ -1,5 +1,6 @@
 """All that leans on TVM's internals: its importers' classes, and two built-ins of its VM."""
 
+import re
 from collections.abc import Callable, MutableMapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -78,9 +79,25 @@ def import_program(
     converters: Callable[[TorchScope, dict[str, Converter]], dict[str, Converter]],
 ) -> Any:
     """`converters` gets TVM's own by name, and gives those that replace or join them."""
-    importer = _importer_class(
-        "torch.exported_program_translator", "ExportedProgramImporter", "from_exported_program"
-    )()
+    base = _importer_class(
+        "torch.exported_program_translator",
+        "ExportedProgramImporter",
+        "from_exported_program _process_derived_symbol",
+    )
+
+    values = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
+    axes = {str(length) for value in values for length in getattr(value, "shape", ())}
+
+    class Importer(base):  # type: ignore[misc, valid-type]
+        def _process_derived_symbol(self, length: Any, *arguments: Any) -> tuple[str, Expr]:
+            # TVM does not compile an axis of `4 * d` if no axis is `d`. So that is one symbol.
+            if not axes.issuperset(map(str, length.free_symbols)):
+                return re.sub(r"\W+", "_", f"n_{length}"), None
+            name, expression = super()._process_derived_symbol(length, *arguments)
+            # Fusion matches lengths by their spelling.
+            return name, None if expression is None else tvm.sym.Analyzer().simplify(expression)
+
+    importer = Importer()
     _require(importer, "block_builder env convert_map")
     # Not as a `custom_convert_map`: TVM calls those wrongly inside `torch.cond`.
     importer.convert_map.update(converters(TorchScope(importer), dict(importer.convert_map)))

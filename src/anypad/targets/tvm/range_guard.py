@@ -1,11 +1,10 @@
 """Make a Relax module refuse the sizes outside its range, with assertions in its `main`."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import tvm
 from tvm import relax, tirx
 
 from anypad.core.errors import PadError, brief
@@ -33,8 +32,7 @@ def guarded(module: Any, names: Sequence[str], checks: Sequence[Check]) -> Any:
     if not checks:
         return module
     main = module["main"]
-    parameters = [_with_plain_axes(old) for old in main.params]
-    defined = [n for x in parameters for n in _lengths(x) if tvm.ir.is_prim_var(n)]
+    parameters = [relax.Var(old.name, old.ty) for old in main.params]
     inputs = dict(zip(names, parameters, strict=False))
 
     def length(of: Length) -> Expr:
@@ -56,10 +54,7 @@ def guarded(module: Any, names: Sequence[str], checks: Sequence[Check]) -> Any:
         passed = [hooks.after(builder, steps, x) for x in parameters]
         builder.emit_func_output(relax.Tuple(passed))
     # The old parameters become variables, so each kernel runs after the assertions.
-    bindings: list[Any] = []
-    for old, new, x in zip(main.params, parameters, passed, strict=True):
-        bindings += _solved_symbols(old, new, defined)
-        bindings.append(relax.MatchCast(old, x, old.ty))
+    bindings = [relax.VarBinding(old, x) for old, x in zip(main.params, passed, strict=True)]
     blocks = [*builder.get()["guard"].body.blocks, relax.BindingBlock(bindings), *main.body.blocks]
     # The result depends on them too, in case it reads no input's data.
     result = relax.Var("checked", main.body.body.ty)
@@ -77,32 +72,3 @@ def with_ranges(module: Any, name: str, text: str) -> Any:
     with builder.function(name, []):
         builder.emit_func_output(relax.const(np.frombuffer(text.encode(), np.uint8)))
     return builder.get()
-
-
-def _with_plain_axes(parameter: Expr) -> Expr:
-    """TVM cannot take an axis such as `4 * d` from an input, so that gets a symbol of its own."""
-    kind = parameter.ty
-    if getattr(kind, "shape", None) is None:
-        return relax.Var(parameter.name, kind)
-    shape = [
-        n
-        if isinstance(n, tirx.IntImm) or tvm.ir.is_prim_var(n)
-        else tirx.Var(f"{parameter.name}_{i}", "int64")
-        for i, n in enumerate(kind.shape)
-    ]
-    return relax.Var(parameter.name, relax.TensorType(shape, kind.dtype, kind.vdevice))
-
-
-def _solved_symbols(old: Expr, new: Expr, defined: list[Expr]) -> Iterator[Expr]:
-    """Bindings that define the `d` of each such axis. It is added to `defined`."""
-    for length, given in zip(_lengths(old), _lengths(new), strict=True):
-        for symbol in tirx.analysis.undefined_vars(length, defined):
-            scale, offset = tvm.sym.detect_linear_equation(length, [symbol])
-            solved = relax.ShapeExpr([(given - offset) // scale])
-            kind = relax.ShapeType([symbol])
-            yield relax.MatchCast(relax.Var("solved", kind), solved, kind)
-            defined.append(symbol)
-
-
-def _lengths(tensor: Expr) -> list[Expr]:
-    return list(getattr(tensor.ty, "shape", None) or ())
