@@ -22,6 +22,7 @@ from anypad.onnx_graph import files
 from anypad.onnx_graph.acceptance import Acceptance
 from anypad.targets import onnxruntime
 from anypad.verify.compare import difference
+from anypad.verify.loop import GUARD
 from anypad.verify.onnx_files.reference import WHOLE, FileReference
 from anypad.verify.onnx_files.runtime import run_model
 from anypad.verify.reference import Trial
@@ -344,6 +345,18 @@ class TestVerdicts:
     def test_bad_arguments_are_named(self, options, words):
         with pytest.raises(PadError, match=words):
             verify(line("edge", 1, 1, dtype="int32"), **options)
+
+
+def test_the_stored_range_is_used_and_must_be_enforced():
+    model = line("reflect", 3, 0)
+    fixed = anypad.onnx.fix(model, "onnxruntime", dims={"n": (8, 40, 4)}).model
+    report = anypad.onnx.verify(model, fixed, "onnxruntime")
+    assert report.ok and "n = 8 to 40" in report.notes[0]
+    assert "Refused, as it should be: n=4; n=44; n=9." in report.notes
+    unguarded = line("reflect", 3, 0)
+    unguarded.metadata_props.extend(fixed.metadata_props)
+    report = anypad.onnx.verify(model, unguarded, "onnxruntime")
+    assert statuses(report) == {"p": Status.RUNS, GUARD: Status.WRONG}
 
 
 def test_a_file_is_verified_without_torch(tmp_path):
