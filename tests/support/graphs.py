@@ -67,7 +67,8 @@ class Graph:
         opsets = [helper.make_opsetid("", self.opset)]
         least = helper.find_min_ir_version_for(opsets, ignore_unknown=True)
         ir_version = max(least, 8 if self.functions else 4)
-        opsets += [helper.make_opsetid("local", 1)] * bool(self.functions)
+        if self.functions:
+            opsets.append(helper.make_opsetid("local", 1))
         model = helper.make_model(
             self.graph((y, dtype, [None] * rank)),
             opset_imports=opsets,

@@ -35,14 +35,22 @@ class Case:
 
 def random_case(seed, nests=("if", "function"), smallest=1):
     rng = random.Random(seed)
-    while not (case := _attempt(rng, nests, smallest)).feeds:
-        pass
-    return case
+    while True:
+        case = _attempt(rng, nests, smallest)
+        if case.feeds:
+            return case
+
+
+def _dtypes_at(opset):
+    """Pad takes integers from opset 11, and booleans from opset 13."""
+    if opset < 11:
+        return tuple(name for name in DTYPES if "float" in name)
+    return DTYPES if opset >= 13 else tuple(name for name in DTYPES if name != "bool")
 
 
 def _attempt(rng, nests, smallest):
     opset = rng.choice((2, 9, 10, 11, 12, 13, 18, 18, 19, 19, 19, 21, 25))
-    dtype = rng.choice(DTYPES[: 7 if opset < 11 else -1 if opset < 13 else None])
+    dtype = rng.choice(_dtypes_at(opset))
     shape = [rng.choice((0, *[1, 2, 3, 4, 5] * 6)) for _ in range(rng.choice((1, 2, 3, 3, 4)))]
     dynamic = [opset >= 9 and n > 0 and rng.random() < 0.4 for n in shape]
     top = Graph(opset)
@@ -67,7 +75,8 @@ def _attempt(rng, nests, smallest):
             feed["go"] = np.array(True)
             feeds.append({value.name: feed[value.name] for value in top.inputs})
             expected.append(result if nest in ("", "if", "function") else result[None])
-    return Case(top.model(y, dtype, len(shape) + (nest in ("loop", "scan"))), feeds, expected)
+    rank = len(shape) + 1 if nest in ("loop", "scan") else len(shape)
+    return Case(top.model(y, dtype, rank), feeds, expected)
 
 
 def _nest(nest, top, g, y, dtype, rank):
@@ -97,7 +106,8 @@ class _RandomPad:
         self.rng, self.top, self.g, self.index, self.rank = rng, top, g, index, rank
         self.dtype, modern = dtype, g.opset >= 11
         self.store = g.constant if in_function else rng.choice((g.constant, g.stored, top.stored))
-        self.mode = rng.choice(("constant", "reflect", "edge", "wrap")[: 3 + (g.opset >= 18)])
+        modes = "constant", "reflect", "edge", "wrap"
+        self.mode = rng.choice(modes if g.opset >= 18 else modes[:3])
         self.axes = list(range(rank))
         self.axes_from = rng.choice(("", "", "stored", "input")) if g.opset >= 18 else ""
         if self.axes_from:
@@ -108,7 +118,7 @@ class _RandomPad:
         self.widths = [self._width() for _ in self.axes * 2]
         if self.widths_from == "nodes" and self.axes_from != "input":
             self.widths = [rng.choice(FORMULAS) if rng.random() < 0.4 else w for w in self.widths]
-        self.fill_from = rng.choice(("", "stored", "input")[: 2 + modern])
+        self.fill_from = rng.choice(("", "stored", "input") if modern else ("", "stored"))
         self.fill_shape = rng.choice(((), (), (1,)))
 
     def _width(self):

@@ -21,7 +21,9 @@ def _kind(op, kernel, stride, dynamic=False, dtype=np.float32, zero_point=None, 
     # Negative, so that a maximum over zeros shows.
     x = (np.arange(60) * 7 % 31 - 40).astype(dtype).reshape(1, 2, 5, 6)
     weights = np.arange(1, 4 * kernel**2 + 1).astype(dtype).reshape(2, 2, kernel, kernel)
-    operands = [weights] * ("Conv" in op) + [zero_point] * (zero_point is not None)
+    operands = [weights] if "Conv" in op else []
+    if zero_point is not None:
+        operands.append(zero_point)
     options |= {"kernel_shape": [kernel] * 2, "strides": [stride] * 2}
     model = single_window(op, x, [1, 2, "h", "w"] if dynamic else None, operands, **options)
     return Case(model, [{"x": x}], runtimes.meaning(model, {"x": x})[:1])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from support import runtimes
-from support.graphs import Graph, op_types, parse
+from support.graphs import Graph, op_types, parse, single_pad
 from support.window_kinds import single_window
 
 import anypad
@@ -92,7 +92,7 @@ def test_weights_that_are_computed_from_constants_are_inside():
 
 
 def test_a_known_fault_is_traded_for_a_form_that_a_run_can_clear():
-    model, x = window("MaxPool", (1, 1, 69, 69), 70, 70, 1, ceil_mode=1)
+    model, _ = window("MaxPool", (1, 1, 69, 69), 70, 70, 1, ceil_mode=1)
     assert anypad.onnx.check(model, "openvino").findings[0].status is Status.WRONG
     fixed = anypad.onnx.fix(model, "openvino")
     assert not fixed.report.ok and fixed.report.verified().ok
@@ -113,6 +113,12 @@ def test_a_pad_too_wide_to_be_merged_is_kept_apart():
     assert anypad.onnx.check(model, "openvino").findings[0].unmeasured
     fixed = anypad.onnx.fix(model, "openvino")
     assert fixed.report.ok and "Pad" not in op_types(fixed.model)
+
+
+@pytest.mark.parametrize(("width", "ok"), [(2**23 - 1, True), (2**23, False)])
+def test_a_border_too_wide_for_openvinos_remainders_is_unknown(width, ok):
+    model = single_pad(np.ones(5, np.float32), [width, 0], "reflect")
+    assert anypad.onnx.fix(model, "openvino").report.ok == ok
 
 
 def test_convert_clears_it_by_its_verification():

@@ -56,9 +56,8 @@ def assert_means_the_same(model, target, inputs):
     ids=["onnxruntime#20582", "tvm#20398", "openvino#18731"],
 )
 def test_user_reports(op, shape, given, want, target):
-    model = single_window(
-        op, ROW, shape, [np.ones((1, 1, 3), np.float32)] * (op == "Conv"), **given
-    )
+    weights = [np.ones((1, 1, 3), np.float32)] if op == "Conv" else []
+    model = single_window(op, ROW, shape, weights, **given)
     assert run_fixed(model, target, [ROW])[0][0].ravel().tolist() == want
 
 
@@ -190,7 +189,8 @@ def test_verify_finds_a_wrong_border_that_the_tolerance_hides():
 
 
 def test_windows_that_run_take_one_line_of_the_report(tmp_path):
-    onnx.save(network(*[2] * 20), path := tmp_path / "m.onnx")
+    path = tmp_path / "m.onnx"
+    onnx.save(network(*[2] * 20), path)
     assert len(anypad.onnx.check(path, "onnxruntime").findings) == 60
     lines = CliRunner().invoke(app, ["check", str(path), "-t", "openvino"]).stdout.splitlines()
     assert lines[0] == "60 window operators run as they are."

@@ -1,4 +1,4 @@
-"""What an ONNX target can do with the pads that anypad writes, in the terms of `choose`."""
+"""Tell `lowering.choose` which rewrites of a pad an ONNX target can run."""
 
 from collections.abc import Callable, Iterator
 
@@ -11,37 +11,38 @@ from anypad.onnx_graph.reader import Spelling
 from anypad.onnx_graph.versions import pad_version
 
 _WRITTEN_AS: dict[Operator, str] = {"slice": "Slice", "repeat": "Expand"}
+_FIRST_EXPAND, _FIRST_COMPUTED_SLICE = 8, 10
 
 
-def ladder_for(
+def capabilities_of(
+    backend: Backend,
     site: Site,
     data: ir.Value,
-    computed: frozenset[str],
+    width_operators: frozenset[str],
     merged: Callable[[Site], Verdict],
     facts: Analysis,
-    backend: Backend,
 ) -> Target:
-    """`computed` are the operators that give the widths. `merged` speaks of the next operator."""
+    """`merged` judges a native Pad in this place, beside the operators around it."""
     # ONNX Runtime's optimiser drops an Expand to the length 0, once sizes are fixed.
     lacks: set[Operator] = {"empty repeat", "empty border"}
     # An Expand does not load where ONNX infers, wrongly, that its data is empty.
-    if facts.opset < 8 or facts[data].disputed:
+    if facts.opset < _FIRST_EXPAND or facts[data].disputed:
         lacks.add("repeat")
-    if (operators := backend.operators(site)) is not None:
+    operators = backend.operators(site)
+    if operators is not None:
         lacks |= {name for name, op_type in _WRITTEN_AS.items() if op_type not in operators}
 
     def faults(part: Site) -> Iterator[Verdict]:
-        if pad_version(facts.opset).widths_attribute and (
-            has_run_time_widths(part) or "int" in part.dtype
-        ):
+        needs_inputs = has_run_time_widths(part) or "int" in part.dtype
+        if needs_inputs and pad_version(facts.opset).widths_attribute:
             yield refused("this opset pads only floats, by constant widths")
-        yield from backend.faults(part, Spelling(width_operators=computed), facts.opset)
+        yield from backend.faults(part, Spelling(width_operators=width_operators), facts.opset)
         yield from backend.precautions(part)
         yield merged(part)
 
     return Target(
-        lambda part: worst(faults(part)),
-        symbolic_slices=not backend.static_graph and facts.opset >= 10,
+        native=lambda part: worst(faults(part)),
+        symbolic_slices=not backend.static_graph and facts.opset >= _FIRST_COMPUTED_SLICE,
         sliced_borders=not backend.static_graph,
         concat=facts.opset >= backend.first_concat,
         lacks=frozenset(lacks),

@@ -1,4 +1,4 @@
-"""Signs in a file that capture froze a pad: it kept what the code did at the example's size.
+"""Find signs that capture froze a pad: that it kept what the code did at the example's size.
 
 Such a file runs, and is not the user's model at other sizes. No rewrite can mend that. A sign is
 looked for with every dynamic axis free, and stands unless the declared sizes never reach it.
@@ -6,6 +6,7 @@ looked for with every dynamic axis free, and stands unless the declared sizes ne
 
 import contextlib
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -20,62 +21,81 @@ from anypad.onnx_graph.reader import OWN_PAD, PadNode
 from anypad.sizes.reals import NotUnderstood
 from anypad.sizes.symbols import SYMBOLS, operation, terms, unknowns
 
-FROZEN = BRANCH, SAME, REFLECT = "frozen-branch", "frozen-same", "frozen-reflect"
+BRANCH, SAME, REFLECT = "frozen-branch", "frozen-same", "frozen-reflect"
+FROZEN = BRANCH, SAME, REFLECT
 _WAY_OUT = "export with `anypad convert`, or rule those sizes out with --dim"
 _KEEP_THE_SHAPE = ("Identity", "Cast", "QuantizeLinear", "DequantizeLinear")
 
 
+class _Sign(NamedTuple):
+    name: str
+    margin: Size
+    """The sign shows at the sizes where this is 0 or more."""
+    words: str
+
+
 class Signs:
     def __init__(self, facts: Analysis, model: ir.Model) -> None:
-        self._facts, self._reach = facts, Reach(facts)
-        self._from_torch, self._had_example = model.producer_name == "pytorch", _had_example(model)
+        self._facts = facts
+        self._reach = Reach(facts)
+        self._from_torch = model.producer_name == "pytorch"
+        self._had_example = _had_example(model)
 
     def of(self, pad: PadNode, free: PadNode) -> Iterator[Verdict]:
         """`free` is the same pad, read with no sizes declared."""
         if pad.site is None or free.site is None or pad.node.doc_string == OWN_PAD:
             return
         for axis, free_axis in zip(pad.site.spec.axes, free.site.spec.axes, strict=False):
-            length, free_length = pad.site.shape[axis.axis], free.site.shape[free_axis.axis]
             if free_axis.idle:
                 continue
-            signs = [*_never_zero(axis, free_axis, free_length)]
+            length, free_length = pad.site.shape[axis.axis], free.site.shape[free_axis.axis]
+            signs = list(_never_zero(axis, free_axis, free_length))
             if self._had_example and not is_known(free_length):
                 signs += self._uneven(pad.node, free_axis, length)
             if self._from_torch and axis.mode == "reflect":
                 signs.append(_wide_reflect(axis, length))
-            for name, margin, words in signs:
-                if sizes := self._reach.where(margin):
-                    yield Verdict(Status.UNKNOWN, f"{words} {sizes}; {_WAY_OUT}", name)
+            for sign in signs:
+                sizes = self._reach.where(sign.margin)
+                if sizes:
+                    yield Verdict(Status.UNKNOWN, f"{sign.words} {sizes}; {_WAY_OUT}", sign.name)
 
-    def _uneven(self, node: ir.Node, pad: AxisPad, length: Size) -> Iterator[tuple[str, Size, str]]:
+    def _uneven(self, node: ir.Node, pad: AxisPad, length: Size) -> Iterator[_Sign]:
+        """Constant, uneven widths before a stride look like SAME, worked out for one length."""
         if not is_known(pad.before, pad.after) or pad.before == pad.after:
             return
-        for window in self._windows(node.outputs[0], pad.axis):
+        for window in self._next_windows(node.outputs[0], pad.axis):
             causal = pad.after == 0 and 1 < pad.before == window.reach - 1
             if window.stride > 1 and min(pad.before, pad.after) >= 0 and not causal:
                 padded = length + pad.before + pad.after + window.before + window.after
+                left_over = (padded - window.reach) % window.stride
                 words = (
                     f"capture may have frozen the uneven widths on axis {pad.axis}: they do not "
                     f"fit the window of stride {window.stride} that follows"
                 )
-                yield SAME, (padded - window.reach) % window.stride - 1, words
+                yield _Sign(SAME, left_over - 1, words)
 
-    def _windows(self, value: ir.Value, axis: int) -> Iterator[windows.Slide]:
-        """Those that slide along this axis of the value next."""
+    def _next_windows(self, value: ir.Value, axis: int) -> Iterator[windows.Slide]:
+        """The windows with explicit padding that slide along this axis of the value next."""
         pending = [(value, axis)]
         while pending:
             value, axis = pending.pop()
-            for node in (use.node for use in value.uses() if use.idx == 0 and not use.node.domain):
+            for node, slot in value.uses():
+                if slot != 0 or node.domain:
+                    continue
                 order = node.attributes.get_ints("perm") or ()
                 if node.op_type in _KEEP_THE_SHAPE:
                     pending.append((node.outputs[0], axis))
                 elif node.op_type == "Transpose" and axis in order:
                     pending.append((node.outputs[0], list(order).index(axis)))
                 elif node.op_type in windows.OPERATORS and node.op_type != "ConvTranspose":
-                    inputs = [None if x is None else self._facts[x] for x in node.inputs]
-                    with contextlib.suppress(NotUnderstood):
-                        found = windows.slides(node, inputs)[axis - 2 : axis - 1]
-                        yield from (slide for slide in found if axis >= 2 and not slide.is_same)
+                    yield from self._slides_on(node, axis)
+
+    def _slides_on(self, node: ir.Node, axis: int) -> Iterator[windows.Slide]:
+        inputs = [None if value is None else self._facts[value] for value in node.inputs]
+        with contextlib.suppress(NotUnderstood):
+            for spatial_axis, slide in enumerate(windows.slides(node, inputs), 2):
+                if spatial_axis == axis and not slide.is_same:
+                    yield slide
 
 
 def _had_example(model: ir.Model) -> bool:
@@ -89,32 +109,47 @@ def _had_example(model: ir.Model) -> bool:
     return not (model.producer_name == "tf2onnx" and marked)
 
 
-def _never_zero(pad: AxisPad, free: AxisPad, length: Size) -> Iterator[tuple[str, Size, str]]:
+def _never_zero(pad: AxisPad, free: AxisPad, length: Size) -> Iterator[_Sign]:
     """A width `k - n % k`, which code guards with `if n % k:`."""
-    sides = ((p.before, p.after, p.before + p.after) for p in (pad, free))
-    for width, free_width in zip(*sides, strict=True):
-        for _, factors in terms(free_width):
-            found = operation(factors[0]) if len(factors) == 1 else None
-            if not found or found[0] != "mod" or not is_known(most := free_width + factors[0]):
-                continue
-            _, counted, block = found
-            # Rounding up by `(n + k - 1) // k` looks alike, but counts from another start.
-            own = is_zero((counted - length) % block)
-            other = unknowns(counted).isdisjoint(unknowns(length)) and all(
-                f for _, f in terms(counted)
-            )
-            if is_known(block) and most >= block and (own or other):
+    for width, free_width in zip(_widths_and_sum(pad), _widths_and_sum(free), strict=True):
+        for remainder, dividend, block in _remainders_in(free_width):
+            most = free_width + remainder
+            if is_known(most, block) and most >= block and _is_a_length(dividend, length, block):
                 words = (
                     f"capture may have frozen a branch: a width on axis {pad.axis} is never zero, "
                     f"and adds {most} to a multiple of {block}"
                 )
-                yield BRANCH, width - most, words
+                yield _Sign(BRANCH, width - most, words)
                 return
 
 
-def _wide_reflect(pad: AxisPad, length: Size) -> tuple[str, Size, str]:
+def _widths_and_sum(pad: AxisPad) -> tuple[Size, Size, Size]:
+    return pad.before, pad.after, pad.before + pad.after
+
+
+def _remainders_in(size: Size) -> Iterator[tuple[Size, Size, Size]]:
+    """Each term that is a remainder, with its dividend and its divisor."""
+    for _, factors in terms(size):
+        found = operation(factors[0]) if len(factors) == 1 else None
+        if found is not None and found[0] == "mod":
+            yield factors[0], found[1], found[2]
+
+
+def _is_a_length(dividend: Size, length: Size, block: int) -> bool:
+    """Whether it is this axis's length, or another's with no constant added.
+
+    Rounding up by `(n + k - 1) // k` leaves a remainder too, but of a length plus a constant.
+    """
+    if is_zero((dividend - length) % block):
+        return True
+    has_constant = any(not factors for _, factors in terms(dividend))
+    return unknowns(dividend).isdisjoint(unknowns(length)) and not has_constant
+
+
+def _wide_reflect(pad: AxisPad, length: Size) -> _Sign:
     words = (
         "torch never reflects by a whole axis, so the module fails or takes a path that capture "
         f"lost: a width on axis {pad.axis} reaches the length"
     )
-    return REFLECT, SYMBOLS.maximum(pad.before, pad.after) - SYMBOLS.maximum(length, 1), words
+    widest = SYMBOLS.maximum(pad.before, pad.after)
+    return _Sign(REFLECT, widest - SYMBOLS.maximum(length, 1), words)

@@ -1,10 +1,9 @@
-"""Each Pad node of a model, read into a spec."""
+"""Read each Pad node of a model into a spec."""
 
-import re
 from dataclasses import dataclass, replace
 from operator import mul
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -20,17 +19,14 @@ from anypad.onnx_graph.analysis.facts import Fact
 from anypad.onnx_graph.analysis.folding import INTEGER_TYPES
 from anypad.onnx_graph.analysis.ranges import Ranges
 from anypad.onnx_graph.analysis.walk import Analysis
+from anypad.onnx_graph.node_names import name_of, source_of
 from anypad.onnx_graph.versions import pad_version
 from anypad.sizes.symbols import SYMBOLS
 
 # ONNX Runtime takes `wrap` before opset 19, and exporters write it, so any opset may have it.
 _MODES: tuple[Mode, ...] = ("constant", "reflect", "edge", "wrap")
 OWN_PAD = "anypad took this padding out of a window operator."
-"""The description of such a Pad, by which it is known again."""
-_STACK_LINE = re.compile(r'File "([^"\n]+)", line (\d+)|^([^\n()]+)\((\d+)\): ', re.MULTILINE)
-_LIBRARY_CODE = re.compile(
-    r"[/\\](torch|anypad)[/\\](nn|onnx|jit|_\w+|arrays|lowering|compat|torch|api)\b"
-)
+"""The doc string of a Pad that anypad wrote, by which a later reading knows it."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +74,14 @@ class PadNode:
         return describe(self.site)
 
 
+class _Integers(NamedTuple):
+    """The widths or the axes of a Pad."""
+
+    fact: Fact | None
+    """None for an attribute."""
+    values: list[Size]
+
+
 class _Unreadable(Exception):
     """A valid pad about which too little is known."""
 
@@ -85,7 +89,7 @@ class _Unreadable(Exception):
 def read_pads(
     model: ir.Model, folder: Path | None, ranges: Ranges
 ) -> tuple[list[PadNode], Analysis]:
-    """Raises PadError for an invalid Pad."""
+    """The pads, and the analysis of the whole model. Raises PadError for an invalid Pad."""
     pads = []
 
     def read_pad(facts: Analysis, node: ir.Node) -> Fact:
@@ -103,19 +107,22 @@ def read_pads(
 
 
 def within_torchs_limits(pad: PadNode) -> PadNode:
-    """With what a capture has proved of each pad that copies, and the file does not show.
+    """Add what a capture has proved of a pad that copies, and the file does not show.
 
     torch reflects or wraps at most once, and `convert` splits off the crop of a reflect.
     """
-    if (site := pad.site) is None or pad.mode == "constant":
+    site = pad.site
+    if site is None or pad.mode == "constant":
         return pad
-    margins = []
+    margins = []  # Each is known to be 0 or more.
     for each in site.spec.active:
         length, widths = site.shape[each.axis], (each.before, each.after)
         margins.append(length - 1)
-        if (limit := one_bounce(each, length)) is not None:
+        limit = one_bounce(each, length)
+        if limit is not None:
             margins += [limit - width for width in widths]
-        margins += widths * (pad.mode != "wrap")
+        if pad.mode != "wrap":
+            margins += widths
     return replace(pad, site=replace(site, sizes=Given(site.sizes, tuple(margins))))
 
 
@@ -127,58 +134,72 @@ def _read(facts: Analysis, node: ir.Node, where: str) -> PadNode:
             f"at opset {facts.opset} it takes 1 output and up to {version.inputs} inputs"
         )
     mode = _mode(node)
-    dtype = facts[data].dtype or (fill and facts[fill].dtype) or None
+    dtype = facts[data].dtype
+    if not dtype and fill is not None:
+        dtype = facts[fill].dtype
+    pad = PadNode(node, where, source_of(node), mode, site=None, dtype=dtype or None)
     try:
         listed = None if axes is None else _integers(facts, axes, "axes", _half_size(facts, pads))
-        rank = None if (shape := facts[data].shape) is None else len(shape)
-        count = rank if listed is None else len(listed[1])
-        if version.widths_attribute:
-            operands, widths = [], _attribute(node, version.widths_attribute, ir.AttributeType.INTS)
-        elif pads is None:
-            raise PadError("it has no `pads` input")
-        else:
-            fact, widths = _integers(facts, pads, "pads", None if count is None else 2 * count)
-            operands = [fact]
+        widths = _widths(facts, node, pads, _axis_count(facts[data], listed))
+        shape = facts[data].shape
         if shape is None:
             if listed is not None:
                 raise _Unreadable("the rank of its data is not known")
-            shape = facts.with_shape(data, [None] * (len(widths) // 2)).shape or ()
-        spec = spec_of(list(widths), None if listed is None else listed[1], len(shape), mode)
+            shape = facts.with_shape(data, [None] * (len(widths.values) // 2)).shape or ()
+        spec = spec_of(widths.values, None if listed is None else listed.values, len(shape), mode)
         _check_sizes(spec, shape, nested=bool(facts.enclosing))
     except _Unreadable as reason:
-        return PadNode(node, where, source_of(node), mode, None, str(reason), dtype=dtype)
-    value = _fill(facts, node, fill, dtype) if mode == "constant" else None
-    spelling = Spelling(
+        return replace(pad, unread=str(reason))
+    fills = (_fill(facts, node, fill, pad.dtype),) if mode == "constant" else ()
+    operands = (each.fact for each in (widths, listed) if each is not None)
+    return replace(
+        pad,
+        site=Site(spec, shape, type_name(pad.dtype), fills, SYMBOLS),
+        spelling=_spelling(facts, node, widths, listed),
+        widths=tuple(widths.values),
+        operands=tuple(fact for fact in operands if fact is not None),
+        fill=fill,
+    )
+
+
+def _axis_count(data: Fact, listed: _Integers | None) -> int | None:
+    if listed is not None:
+        return len(listed.values)
+    return None if data.shape is None else len(data.shape)
+
+
+def _widths(facts: Analysis, node: ir.Node, pads: ir.Value | None, axes: int | None) -> _Integers:
+    attribute = pad_version(facts.opset).widths_attribute
+    if attribute:
+        return _Integers(None, list(_attribute(node, attribute, ir.AttributeType.INTS)))
+    if pads is None:
+        raise PadError("it has no `pads` input")
+    return _integers(facts, pads, "pads", None if axes is None else 2 * axes)
+
+
+def _spelling(
+    facts: Analysis, node: ir.Node, widths: _Integers, listed: _Integers | None
+) -> Spelling:
+    _, pads, fill, axes = (*node.inputs, None, None, None)[:4]
+    axes_dtype = ""
+    if axes is not None:
+        axes_dtype = "int32" if facts[axes].dtype == ir.DataType.INT32 else "int64"
+    return Spelling(
         literal_widths=_is_literal(pads),
         literal_fill=_is_literal(fill),
         scalar_fill=fill is None or facts[fill].shape == (),
-        axes="" if listed is None else "int32" if listed[0].dtype == ir.DataType.INT32 else "int64",
+        axes=axes_dtype,
         literal_axes=_is_literal(axes),
-        constant_axes=listed is None or is_known(*listed[1]),
-        width_operators=frozenset().union(*(fact.operators for fact in operands)),
-        overridable=any(
-            v is not None
-            and v.is_initializer()
-            and v.is_graph_input()
-            and facts[v].constant is None
-            for v in (pads, fill, axes)
-        ),
+        constant_axes=listed is None or is_known(*listed.values),
+        width_operators=frozenset() if widths.fact is None else widths.fact.operators,
+        overridable=any(_is_overridable(facts, value) for value in (pads, fill, axes)),
     )
-    site = Site(spec, shape, type_name(dtype), (value,) if mode == "constant" else (), SYMBOLS)
-    operands += [] if listed is None else [listed[0]]
-    return PadNode(
-        node,
-        where,
-        source_of(node),
-        mode,
-        site,
-        "",
-        spelling,
-        tuple(widths),
-        tuple(operands),
-        fill,
-        dtype,
-    )
+
+
+def _is_overridable(facts: Analysis, value: ir.Value | None) -> bool:
+    if value is None:
+        return False
+    return value.is_initializer() and value.is_graph_input() and facts[value].constant is None
 
 
 def _mode(node: ir.Node) -> Mode:
@@ -203,9 +224,7 @@ def _half_size(facts: Analysis, pads: ir.Value | None) -> int | None:
     return None if size is None else size // 2
 
 
-def _integers(
-    facts: Analysis, value: ir.Value, role: str, count: int | None
-) -> tuple[Fact, list[Size]]:
+def _integers(facts: Analysis, value: ir.Value, role: str, count: int | None) -> _Integers:
     fact = facts[value]
     allowed = INTEGER_TYPES if role == "axes" else INTEGER_TYPES[:1]
     if fact.dtype is not None and fact.dtype not in allowed:
@@ -218,7 +237,7 @@ def _integers(
         if fact.size is not None and count is not None and fact.size != count:
             raise PadError(f"`{role}` has {fact.size} elements, and needs {count}")
         raise _Unreadable(f"the type or the length of `{role}` is not known")
-    return fact, fact.content.tolist()
+    return _Integers(fact, fact.content.tolist())
 
 
 def spec_of(widths: list[Size], axes: list[Size] | None, rank: int, mode: Mode) -> PadSpec:
@@ -229,7 +248,7 @@ def spec_of(widths: list[Size], axes: list[Size] | None, rank: int, mode: Mode) 
     if axes is None or is_known(*axes):
         named = range(rank) if axes is None else parse_axes(axes, rank)
         pairs = dict(zip(named, zip(befores, afters, strict=True), strict=True))
-    else:
+    else:  # With run-time axes, each axis gets the sum of the widths that name it.
         pairs = {}
         for axis in range(rank):
             hits = [1 - SYMBOLS.minimum((entry - axis) % rank, 1) for entry in axes]
@@ -264,7 +283,7 @@ def _fill(facts: Analysis, node: ir.Node, fill: ir.Value | None, dtype: ir.DataT
 
 
 def _is_literal(value: ir.Value | None) -> bool:
-    """Whether even the plainest importer sees a constant. An absent operand is one."""
+    """Whether an importer that folds nothing sees a constant. An absent operand is one."""
     if value is None:
         return True
     node = value.producer()
@@ -276,18 +295,7 @@ def _is_literal(value: ir.Value | None) -> bool:
 
 
 def type_name(dtype: ir.DataType | None) -> str:
-    return "" if dtype is None else "string" if dtype.is_string() else dtype.numpy().name
-
-
-def name_of(node: ir.Node) -> str:
-    return node.name or next((value.name for value in node.outputs), None) or "unnamed"
-
-
-def source_of(node: ir.Node) -> str:
-    """The innermost line of the user's code, from either of torch's exporters."""
-    trace = node.metadata_props.get("pkg.torch.onnx.stack_trace") or node.doc_string or ""
-    found = _STACK_LINE.findall(trace[-20_000:])
-    # Python's stacks end with the innermost frame, and TorchScript's begin with it.
-    frames = [(f[0], f[1]) for f in reversed(found) if f[0]] + [(f[2], f[3]) for f in found if f[2]]
-    own = [frame for frame in frames if not _LIBRARY_CODE.search(frame[0])]
-    return ":".join((own or frames)[0]) if frames else ""
+    """NumPy's name for the type, or empty if it is not known."""
+    if dtype is None:
+        return ""
+    return "string" if dtype.is_string() else dtype.numpy().name

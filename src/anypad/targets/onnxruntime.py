@@ -1,4 +1,4 @@
-"""ONNX Runtime's CPU provider."""
+"""What ONNX Runtime's CPU provider does with padding, and how to run a file on it."""
 
 import functools
 from collections.abc import Iterator
@@ -32,30 +32,26 @@ def faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
     mode = backend.mode_of(site)
     if mode == "wrap":
         yield from backend.empty_axes(site, Status.REFUSED, "stops with an error")
-        yield from _wide_wraps(site) if _wraps_wrongly() else ()
-    for pad in site.spec.active if _is_up_to(1, 23) else ():
-        yield backend.crop_past_the_end(site, pad, "up to 1.23, stops with an error")
-    for pad in site.spec.active if mode != "constant" else ():
-        cause = f"nothing is left of axis {pad.axis}"
-        kept = backend.kept_length(site, pad)
-        yield need(site, 1, kept, Status.REFUSED, "stops with an error", cause)
+        if _is_up_to(1, 30):
+            yield from _wide_wraps(site)
+    if _is_up_to(1, 23):
+        for pad in site.spec.active:
+            yield backend.crop_past_the_end(site, pad, "up to 1.23, stops with an error")
+    if mode != "constant":
+        for pad in site.spec.active:
+            cause = f"nothing is left of axis {pad.axis}"
+            kept = backend.kept_length(site, pad)
+            yield need(site, 1, kept, Status.REFUSED, "stops with an error", cause)
 
 
 def _wide_wraps(site: Site) -> Iterator[Verdict]:
+    effect = "up to 1.30, gives wrong numbers"
     for pad in site.spec.active:
         if pad.mode == "wrap":
-            kept, cause = (
-                backend.kept_length(site, pad),
-                f"a width on axis {pad.axis} passes the length",
-            )
+            kept = backend.kept_length(site, pad)
+            cause = f"a width on axis {pad.axis} passes the length"
             for width in (pad.before, pad.after):
-                yield need(
-                    site, width, kept, Status.WRONG, "up to 1.30, gives wrong numbers", cause
-                )
-
-
-def _wraps_wrongly() -> bool:
-    return _is_up_to(1, 30)
+                yield need(site, width, kept, Status.WRONG, effect, cause)
 
 
 @functools.cache
@@ -111,6 +107,7 @@ def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdi
 
 
 def _takes_the_fast_pool(site: WindowSite) -> bool:
+    """Whether it runs on the optimised kernel, which refuses the negative widths of SAME."""
     if site.op == "AveragePool":
         return site.opset < 19
     return site.op == "MaxPool" and not ("int" in site.dtype or site.indices or site.dilated)
@@ -139,12 +136,12 @@ def load(path: Path) -> Session:
 
 
 BACKEND = Backend(
-    "onnxruntime",
-    "measured on ONNX Runtime 1.32 (CPU)",
-    "onnxruntime",
-    faults,
-    limits,
-    window_faults,
+    name="onnxruntime",
+    basis="measured on ONNX Runtime 1.32 (CPU)",
+    runtime="onnxruntime",
+    faults=faults,
+    limits=limits,
+    window_faults=window_faults,
     first_concat=4,
     folds_shapes=True,
     precautions=_wide_wraps,

@@ -1,4 +1,4 @@
-"""OpenVINO's CPU plugin, at float32 precision."""
+"""What OpenVINO's CPU plugin does with padding at float32, and how to run a file on it."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +17,7 @@ from anypad.onnx_graph.reader import Spelling
 from anypad.onnx_graph.windows.measured import Extent, MeasuredRegion, unmeasured, widest_padding
 from anypad.onnx_graph.windows.reader import WindowSite
 
+# The rules for windows come from runs over this region. docs/onnx-support.md shows it.
 _MEASURED = MeasuredRegion(
     convolutions={1: Extent(2048, 1024, 4096), 2: Extent(32, 32, 128), 3: Extent(16, 16, 16)},
     transposed={1: Extent(2048, 1024, 2048), 2: Extent(32, 16, 32), 3: Extent(4, 4, 10)},
@@ -29,34 +30,36 @@ _PADS_INTEGERS = "pads a quantized average with the integer 0, and not with the 
 
 
 def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
-    mode, fixed_widths = backend.mode_of(site), not backend.has_run_time_widths(site)
+    mode = backend.mode_of(site)
     if mode == "wrap":
         yield refused("has no wrap mode")
     if mode == "reflect":
         yield from backend.empty_axes(site, Status.REFUSED, "stops with an error")
-    if backend.has_run_time_fill(site):
-        if fixed_widths and is_known(*site.shape):
-            yield Verdict(Status.WRONG, "takes a run-time fill for 0")
-        else:
-            yield Verdict(Status.CONDITIONAL, "takes a run-time fill for 0 if shapes are static")
-    elif mode == "constant" and "int" in site.dtype and backend.rounds_in_float32(site.fills):
-        yield Verdict(Status.WRONG, "rounds an integer fill to float32")
-    if opset < 11 and any(isinstance(x, float | np.floating) and np.isinf(x) for x in site.fills):
-        yield refused("takes no infinite fill before opset 11")
-    crops = any(not site.sizes.proves(0, w) for p in site.spec.active for w in (p.before, p.after))
-    status = Status.WRONG if crops or not fixed_widths else Status.REFUSED
+    yield from _fill_faults(site, opset)
+    widths = [width for pad in site.spec.active for width in (pad.before, pad.after)]
+    may_crop = not all(site.sizes.proves(0, width) for width in widths)
+    status = Status.WRONG if may_crop or backend.has_run_time_widths(site) else Status.REFUSED
     yield from backend.wide_reflects(site, status, "fails, or gives wrong numbers")
     for pad in site.spec.active:
         # It works out bounds for a length ahead of the run, and gets them wrong under a crop.
-        if spelling.width_operators:
-            for width in (pad.before, pad.after):
+        for width in (pad.before, pad.after):
+            if spelling.width_operators and not is_known(width):
                 cause = f"a computed width crops axis {pad.axis}"
-                yield (
-                    RUNS
-                    if is_known(width)
-                    else need(site, 0, width, Status.REFUSED, "fails", cause)
-                )
+                yield need(site, 0, width, Status.REFUSED, "fails", cause)
         yield backend.crop_past_the_end(site, pad, "may crash")
+
+
+def _fill_faults(site: Site, opset: int) -> Iterator[Verdict]:
+    if backend.has_run_time_fill(site):
+        if is_known(*site.shape) and not backend.has_run_time_widths(site):
+            yield Verdict(Status.WRONG, "takes a run-time fill for 0")
+        else:
+            yield Verdict(Status.CONDITIONAL, "takes a run-time fill for 0 if shapes are static")
+    elif "int" in site.dtype and backend.rounds_in_float32(site.fills):
+        yield Verdict(Status.WRONG, "rounds an integer fill to float32")
+    floats = [fill for fill in site.fills if isinstance(fill, float | np.floating)]
+    if opset < 11 and np.isinf(floats).any():
+        yield refused("takes no infinite fill before opset 11")
 
 
 def _limits(site: Site) -> Verdict:
@@ -65,17 +68,12 @@ def _limits(site: Site) -> Verdict:
     if site.dtype == "float64":
         return Verdict(Status.WRONG, "rounds float64 data to float32, in every operator", NARROW_64)
     if site.dtype in ("int64", "uint64", "uint32"):
-        if any(
-            fill is not None and not _INT32.min <= int(fill) <= _INT32.max for fill in site.fills
-        ):
-            return Verdict(
-                Status.WRONG, f"narrows {site.dtype} to int32, and the fill does not fit"
-            )
-        return Verdict(
-            Status.CONDITIONAL,
-            f"narrows {site.dtype} data: wrong if a value passes int32",
-            NARROW_64,
-        )
+        fills = [int(fill) for fill in site.fills if fill is not None]
+        if not all(_INT32.min <= fill <= _INT32.max for fill in fills):
+            fault = f"narrows {site.dtype} to int32, and the fill does not fit"
+            return Verdict(Status.WRONG, fault)
+        fault = f"narrows {site.dtype} data: wrong if a value passes int32"
+        return Verdict(Status.CONDITIONAL, fault, NARROW_64)
     return backend.measured_types(site, COMMON_TYPES, ("complex64", "complex128", "string"))
 
 
@@ -105,6 +103,7 @@ def _moves_its_stride(site: WindowSite) -> bool:
 
 
 def _may_miss_the_data(site: WindowSite, slide: Slide, before: Size, length: Size) -> bool:
+    """Whether one window may lie in the padding before the data, and the next one after it."""
     proves = site.sizes.proves
     return not (proves(before + 1, slide.reach) or proves(slide.stride + 1, length + slide.reach))
 
@@ -171,9 +170,8 @@ def _merged(pad: Site, window: WindowSite) -> Verdict:
     if _loses_the_shape(window):
         fault = f"may give a wrong shape once it is merged into the {window.op}"
         return Verdict(Status.CONDITIONAL, fault)
-    if window.op in ("Conv", "AveragePool") and not backend.pads_within(
-        pad, window, widest_padding
-    ):
+    is_measured = backend.pads_within(pad, window, widest_padding)
+    if window.op in ("Conv", "AveragePool") and not is_measured:
         return unmeasured(f"was not measured on a pad this wide merged into a {window.op}")
     return RUNS
 
@@ -212,13 +210,13 @@ def load(path: Path) -> Session:
 
 
 BACKEND = Backend(
-    "openvino",
-    "measured on OpenVINO 2026.5 (CPU)",
-    "openvino",
-    _faults,
-    _limits,
-    _window_faults,
-    _runs_body,
+    name="openvino",
+    basis="measured on OpenVINO 2026.5 (CPU)",
+    runtime="openvino",
+    faults=_faults,
+    limits=_limits,
+    window_faults=_window_faults,
+    runs_body=_runs_body,
     runs_functions=False,
     gate=backend.Gate.INDEX,
     merged=_merged,

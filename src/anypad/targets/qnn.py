@@ -1,4 +1,4 @@
-"""ONNX Runtime's QNN provider, on the simulator of Qualcomm's HTP."""
+"""What ONNX Runtime's QNN provider does with padding, and how to run a file on its simulator."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -23,11 +23,13 @@ from anypad.onnx_graph.reader import Spelling
 from anypad.onnx_graph.windows.measured import Extent, MeasuredRegion, unmeasured
 from anypad.onnx_graph.windows.reader import WindowSite
 
+# The rules for windows come from runs over this region. docs/onnx-support.md shows it.
 _MEASURED = MeasuredRegion(
     convolutions={1: Extent(512, 256, 1024), 2: Extent(32, 32, 128), 3: Extent(7, 4, 10)},
     transposed={1: Extent(32, 16, 32), 2: Extent(16, 8, 16)},
     pools={1: Extent(64, 64, 64), 2: Extent(64, 64, 64), 3: Extent(4, 4, 10)},
 )
+_FLOAT16_MAX = float(np.finfo(np.float16).max)
 _FLOATS = ("float32", "float16")
 _OPERATORS = frozenset({"Concat", "Div", "Expand", "Gather", "Identity", "Pad", "Reshape", "Slice"})
 
@@ -43,9 +45,8 @@ def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
         yield falls_back("no wrap mode")
     if mode != "constant" and len(site.shape) > 4:
         yield falls_back(f"no {mode} mode over rank 4")
-    if mode == "edge" and not all(
-        site.sizes.proves(w, 0) for pad in site.spec.active for w in (pad.before, pad.after)
-    ):
+    widths = [width for pad in site.spec.active for width in (pad.before, pad.after)]
+    if mode == "edge" and not all(site.sizes.proves(width, 0) for width in widths):
         yield Verdict(Status.WRONG, "gives other numbers for an edge border")
     if mode == "reflect":
         yield from backend.negative_widths(site, FALLS_BACK)
@@ -86,9 +87,7 @@ def _limits(site: Site) -> Verdict:
     if site.dtype == "int64":
         return Verdict(Status.CONDITIONAL, "narrows int64 data: wrong past int32", NARROW_64)
     fills = [float(fill) for fill in site.fills if fill is not None]
-    if site.dtype == "float32" and not all(
-        abs(x) <= float(np.finfo(np.float16).max) for x in fills
-    ):
+    if site.dtype == "float32" and not all(abs(fill) <= _FLOAT16_MAX for fill in fills):
         return Verdict(Status.WRONG, "computes in 16 bits, where the fill is lost", NARROW_16)
     return RUNS if site.dtype else backend.measured_types(site, ())
 
@@ -178,13 +177,13 @@ def load(path: Path) -> Session:
 
 
 BACKEND = Backend(
-    "ort-qnn",
-    "measured on ONNX Runtime's QNN provider 2.7 (HTP simulator, SoC model 60)",
-    "onnxruntime_qnn",
-    _faults,
-    _limits,
-    _window_faults,
-    lambda node: falls_back(f"no {node.op_type} to run it in"),
+    name="ort-qnn",
+    basis="measured on ONNX Runtime's QNN provider 2.7 (HTP simulator, SoC model 60)",
+    runtime="onnxruntime_qnn",
+    faults=_faults,
+    limits=_limits,
+    window_faults=_window_faults,
+    runs_body=lambda node: falls_back(f"no {node.op_type} to run it in"),
     first_opset=7,
     operators=lambda site: _OPERATORS,
     merged=_merged,

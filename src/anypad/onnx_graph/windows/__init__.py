@@ -1,1 +1,1 @@
-"""The padding inside convolutions and pools: read, judged, and put in a form that runs."""
+"""Read, judge and rewrite the padding inside convolutions and pools."""

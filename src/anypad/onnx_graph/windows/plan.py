@@ -10,7 +10,7 @@ from anypad.onnx_graph.acceptance import Acceptance
 from anypad.onnx_graph.analysis.walk import Analysis
 from anypad.onnx_graph.analysis.windows import QUANTIZED
 from anypad.onnx_graph.backend import Backend
-from anypad.onnx_graph.plan import Plan, in_its_setting
+from anypad.onnx_graph.plan import Plan, setting_limits
 from anypad.onnx_graph.windows.ambiguities import describe_ambiguities
 from anypad.onnx_graph.windows.equivalents import equivalent_forms
 from anypad.onnx_graph.windows.reader import WindowNode, WindowSite
@@ -31,7 +31,7 @@ def plan_window(
         unknown = Verdict(Status.UNKNOWN, window.unread)
         return Plan(window, unknown, unknown)
     data_limit = acceptance.weigh(backend.limits(_data_of(site)))
-    limit = worst([data_limit, *in_its_setting(window, facts, backend)])
+    limit = worst([data_limit, *setting_limits(window, facts, backend)])
     fault = backend.judge_window(site)
     unchanged = Plan(window, worst([fault, limit]), limit, remark=describe_ambiguities(site))
     if fault.runs:

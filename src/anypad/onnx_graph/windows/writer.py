@@ -1,4 +1,4 @@
-"""A form of a window operator as ONNX nodes."""
+"""Write an equivalent form of a window operator as ONNX nodes."""
 
 import math
 from collections import ChainMap
@@ -14,7 +14,7 @@ from anypad.lowering.emit import emit
 from anypad.lowering.target import RUNS, Site, Verdict
 from anypad.onnx_graph.analysis.walk import Analysis
 from anypad.onnx_graph.backend import Backend
-from anypad.onnx_graph.capabilities import ladder_for
+from anypad.onnx_graph.capabilities import capabilities_of
 from anypad.onnx_graph.reader import OWN_PAD
 from anypad.onnx_graph.windows.equivalents import Form
 from anypad.onnx_graph.windows.reader import WindowNode, WindowSite, fill_of
@@ -23,7 +23,7 @@ from anypad.onnx_graph.writing.draft import Draft, Inexpressible
 from anypad.onnx_graph.writing.integers import Formula, Origins
 from anypad.sizes.symbols import Symbolic, unknown
 
-_PADDING = ("auto_pad", "ceil_mode", "output_padding", "output_shape", "pads")
+_PADDING_ATTRIBUTES = ("auto_pad", "ceil_mode", "output_padding", "output_shape", "pads")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class _Pad:
 
 
 def _with_named_widths(form: Form, old: WindowSite) -> tuple[Form, dict[Symbolic, Formula]]:
-    """Each varying width of SAME as one unknown, which cancels in the padded length.
+    """Give each varying width of SAME a name, so that it cancels in the padded length.
 
     TVM adds two tensors only where it can see that their lengths are equal.
     """
@@ -52,25 +52,31 @@ def _with_named_widths(form: Form, old: WindowSite) -> tuple[Form, dict[Symbolic
 
 
 class FormWriter:
+    """Plans the pads around the operator when it is made, and writes them on request."""
+
     def __init__(self, window: WindowNode, form: Form, facts: Analysis, backend: Backend) -> None:
         assert window.site is not None
         assert window.node.inputs[0] is not None
         self._node, self._data, self._old = window.node, window.node.inputs[0], window.site
         self._facts, self._backend = facts, backend
-        self._form, formulas = _with_named_widths(form, self._old)
-        form, nearest = self._form, nearest_origins(self._data, self._old.shape, facts.origins)
+        form, formulas = _with_named_widths(form, self._old)
+        self._form = form
+        nearest = nearest_origins(self._data, self._old.shape, facts.origins)
         self._origins: Origins = ChainMap(formulas, nearest)  # type: ignore[arg-type]
+
         value, operand = fill_of(window, facts)
-        scalar = operand is None or facts[operand].shape == ()
-        fill = Fill(operand, scalar)
+        fill = Fill(operand, operand is None or facts[operand].shape == ())
         self._front = self._pad(form.front, self._old.shape, form.site, value, fill)
-        lengths = (slide.spread(length) for _, slide, length in form.site.axes)
-        spread = (*(facts[window.node.outputs[0]].shape or self._old.shape)[:2], *lengths)
-        self._behind = self._pad(form.behind, spread, None)
+
+        batch_and_channels = (facts[window.node.outputs[0]].shape or self._old.shape)[:2]
+        uncropped = (slide.spread(length) for _, slide, length in form.site.axes)
+        self._behind = self._pad(form.behind, (*batch_and_channels, *uncropped), None)
+
         # The divisor is the same average of ones, with zeros for what does not count.
-        rest = form.uncounted.axes
-        ones = (1, 1, *(form.site.shape[pad.axis] - pad.before - pad.after for pad in rest))
-        self._ones = self._pad(form.uncounted, ones, form.site)
+        counted = (
+            form.site.shape[pad.axis] - pad.before - pad.after for pad in form.uncounted.axes
+        )
+        self._ones = self._pad(form.uncounted, (1, 1, *counted), form.site)
 
     @property
     def pads(self) -> list[Site]:
@@ -86,8 +92,10 @@ class FormWriter:
             parts.append("write explicit `pads`")
         if form.behind.active:
             parts.append(f"crop behind: {self._behind.strategy.describe()}")
-        parts += ["divide by the share of each window that counts"] * bool(form.uncounted.active)
-        parts += ["map the indices back"] * form.maps_indices
+        if form.uncounted.active:
+            parts.append("divide by the share of each window that counts")
+        if form.maps_indices:
+            parts.append("map the indices back")
         return "; then ".join(parts)
 
     def write(self) -> tuple[Draft, list[ir.Value]]:
@@ -100,7 +108,7 @@ class FormWriter:
             if self._form.uncounted.active:
                 results[0] = draft.op("Div", results[0], self._divisor(draft), since=7)
             if self._form.maps_indices:
-                results[1] = draft.op("Gather", self._places(draft), results[1])
+                results[1] = draft.op("Gather", self._original_indices(draft), results[1])
         except Inexpressible:
             draft.discard()
             raise
@@ -117,6 +125,7 @@ class FormWriter:
         value: Any = 0,
         fill: Fill | None = None,
     ) -> _Pad:
+        """`reader` is the window operator behind the pad, if there is one."""
         site = Site(spec, shape, self._old.dtype, (value,), self._old.sizes)
         constant = all(is_known(pad.before, pad.after) for pad in spec.axes)
 
@@ -124,7 +133,7 @@ class FormWriter:
             return RUNS if reader is None else self._backend.merged(part, reader)
 
         computed = frozenset(() if constant else ("Shape",))
-        target = ladder_for(site, self._data, computed, merged, self._facts, self._backend)
+        target = capabilities_of(self._backend, site, self._data, computed, merged, self._facts)
         return _Pad(site, choose(site, target), fill or Fill())
 
     def _builder(self, draft: Draft, site: Site, fill: Fill) -> OnnxBuilder:
@@ -135,26 +144,32 @@ class FormWriter:
 
     def _operator(self, draft: Draft, x: ir.Value) -> list[ir.Value]:
         site, old = self._form.site, self._node
-        given: dict[str, Any] = {k: v for k, v in old.attributes.items() if k not in _PADDING}
+        given: dict[str, Any] = {
+            name: value for name, value in old.attributes.items() if name not in _PADDING_ATTRIBUTES
+        }
         pads = [slide.before for slide in site.slides] + [slide.after for slide in site.slides]
-        extras = [slide.output_padding for slide in site.slides]
-        given |= {k: v for k, v in (("pads", pads), ("output_padding", extras)) if any(v)}
+        if any(pads):
+            given["pads"] = pads
+        output_padding = [slide.output_padding for slide in site.slides]
+        if any(output_padding):
+            given["output_padding"] = output_padding
         if not site.states_dilations:
             given.pop("dilations", None)
         if not site.counts_padding:
             given.pop("count_include_pad", None)
         if not site.column_major:
             given.pop("storage_order", None)
-        return draft.variant(old, [x, *old.inputs[1:]], given, 1 + site.indices)
+        return draft.variant(old, [x, *old.inputs[1:]], given, 2 if site.indices else 1)
 
     def _divisor(self, draft: Draft) -> ir.Value:
+        """For each window of an average, the share of it that counts."""
         site = self._ones.site
         ones = self._builder(draft, replace(site, fills=(1,)), Fill())
         block = ones.full(self._data, 2, 0, site.shape, measure=False)
         return self._operator(draft, self._emit(draft, self._ones, block))[0]
 
-    def _places(self, draft: Draft) -> ir.Value:
-        """For each element of the padded data, in a row, the index that the original gives."""
+    def _original_indices(self, draft: Draft) -> ir.Value:
+        """A flat table from each element of the padded data to its index in the original."""
         old, builder = self._old, self._builder(draft, self._front.site, Fill())
         integers, order = builder.integers, list(range(len(old.shape)))
         if old.column_major:
@@ -162,8 +177,9 @@ class FormWriter:
         table = None
         for axis, length in enumerate(self._form.site.shape):
             place = builder.positions(length)
-            if axis >= 2 and not is_zero(before := self._form.front.axes[axis - 2].before):
-                # The padding wins only a tie, and then the window's first real element does too.
+            before = self._form.front.axes[axis - 2].before if axis >= 2 else 0
+            if not is_zero(before):
+                # Padding wins only in a tie, so the window's first real element stands for it.
                 place = integers.apply("sub", place, integers.tensor(before))
                 dilation = draft.constant(old.slides[axis - 2].dilation)
                 place = integers.apply("max", place, integers.apply("mod", place, dilation))

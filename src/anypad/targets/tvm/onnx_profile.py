@@ -1,4 +1,4 @@
-"""Stock TVM: its Relax importer for ONNX, compiled for llvm."""
+"""What stock TVM does with padding in an ONNX file, through its Relax importer and for llvm."""
 
 import contextlib
 import io
@@ -52,7 +52,7 @@ def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
 
 
 def _trips_the_reshape_search(site: Site) -> bool:
-    """TVM asks of every kernel whether it is a reshape, and these index patterns stop it."""
+    """TVM tests each kernel for being a reshape, and that test fails on these index patterns."""
     mode, shape = backend.mode_of(site), site.spec.output_shape(site.shape, site.sizes)
     # A reflect gets by if every padded axis is dynamic and has a border.
     plain = any(
@@ -114,9 +114,9 @@ def load(path: Path) -> Session:
     import tvm
     from tvm.relax.frontend.onnx import from_onnx
 
-    model = onnx.load(path)
+    model, printed = onnx.load(path), io.StringIO()
     try:
-        with contextlib.redirect_stdout(printed := io.StringIO()):
+        with contextlib.redirect_stdout(printed):
             module = from_onnx(model)
     except Exception as error:
         # The importer prints the operator's name, and leaves it out of the error.
@@ -144,13 +144,13 @@ def load(path: Path) -> Session:
 
 
 BACKEND = Backend(
-    "tvm",
-    "measured on TVM 0.27 (llvm)",
-    "tvm",
-    _faults,
-    _limits,
-    _window_faults,
-    _runs_body,
+    name="tvm",
+    basis="measured on TVM 0.27 (llvm)",
+    runtime="tvm",
+    faults=_faults,
+    limits=_limits,
+    window_faults=_window_faults,
+    runs_body=_runs_body,
     runs_functions=False,
     static_graph=True,
     gate=backend.Gate.ALLOCATION,

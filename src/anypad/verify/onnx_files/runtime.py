@@ -15,7 +15,7 @@ import onnx_ir as ir
 from anypad.core.errors import missing_extra
 from anypad.onnx_graph import files, protos
 from anypad.onnx_graph.backend import Backend, Session
-from anypad.onnx_graph.reader import source_of
+from anypad.onnx_graph.node_names import source_of
 from anypad.onnx_graph.reference import graphs
 from anypad.verify.runtime import Call, Culprit, Outputs, Runtime
 from anypad.verify.tolerance import EXACT, FLOAT, HALF, share_for
