@@ -9,6 +9,7 @@ from support.graphs import Graph, info, op_types, padded, single_pad
 
 import anypad.onnx
 from anypad import PadError
+from anypad.onnx_graph import range_guard
 
 X = np.arange(1, 6, dtype=np.float32)
 
@@ -143,7 +144,8 @@ def test_widths_that_cancel_remove_the_pad_and_their_nodes():
 def test_a_range_keeps_the_native_pad():
     model = single_pad(X, [3, 3], "reflect", shape=["n"])
     assert "Pad" not in op_types(anypad.onnx.fix(model, "tvm", dims={"n": (3, None)}).model)
-    assert anypad.onnx.fix(model, "tvm", dims={"n": (4, None)}).model == model
+    guarded = anypad.onnx.fix(model, "tvm", dims={"n": (4, None)}).model
+    assert range_guard.removed(guarded) == model
 
 
 @pytest.mark.parametrize(

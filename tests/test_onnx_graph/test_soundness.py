@@ -100,7 +100,7 @@ class TestTargets:
         model = single_pad(ramp(3), [7, 0], "wrap")
         assert "up to 1.30" in anypad.onnx.check(model, "onnxruntime").findings[0].reason
         assert "Pad" not in op_types(assert_kept(model, "onnxruntime", x=ramp(3)).model)
-        monkeypatch.setattr(ort_backend, "_wraps_wrongly", lambda: True)
+        monkeypatch.setattr(ort_backend, "_is_up_to", lambda *release: release >= (1, 30))
         assert anypad.onnx.check(model, "onnxruntime").findings[0].status == "silently wrong"
 
     def test_an_edge_of_width_0_survives_pinning(self):

@@ -29,6 +29,7 @@ _MEASURED = MeasuredRegion(
     transposed={1: Extent(32, 16, 32), 2: Extent(16, 8, 16)},
     pools={1: Extent(64, 64, 64), 2: Extent(64, 64, 64), 3: Extent(4, 4, 10)},
 )
+_LONGEST_MOVING_AVERAGE = 8
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
 _FLOATS = ("float32", "float16")
 _OPERATORS = frozenset({"Concat", "Div", "Expand", "Gather", "Identity", "Pad", "Reshape", "Slice"})
@@ -120,12 +121,18 @@ def _is_erratic(site: WindowSite) -> bool:
         return site.groups > 1
     if site.is_pool:
         skips_data = any(slide.stride > slide.kernel for slide in site.slides)
-        return site.op == "LpPool" or skips_data
+        return site.op == "LpPool" or skips_data or _is_a_large_moving_average(site)
     if not site.strided:
         return False
     # A stride of 2 over a kernel of 1 is the shortcut of a ResNet, and showed no fault.
     skips_data = any(slide.stride > max(slide.kernel, 2) for slide in site.slides)
     return site.op == "QLinearConv" or over_three_axes or site.dilated or skips_data
+
+
+def _is_a_large_moving_average(site: WindowSite) -> bool:
+    """Its compiler may not finish on one. An average over all of the data showed no fault."""
+    is_large = any(slide.kernel > _LONGEST_MOVING_AVERAGE for slide in site.slides)
+    return site.op == "AveragePool" and is_large and not _spans(site, site.shape)
 
 
 def _has_trusted_padding(site: WindowSite, slide: Slide, length: Size) -> bool:
