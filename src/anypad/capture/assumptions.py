@@ -3,7 +3,7 @@
 import contextlib
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
@@ -181,6 +181,29 @@ class Guards:
         for doubt in self.doubts():
             words = ": ".join(filter(None, (doubt.source, doubt.words)))
             warnings.warn(words, PadWarning, stacklevel + 1)
+
+    def branches(self) -> list[Assumption]:
+        """The assumptions at whose other side the module runs, on a path that was not captured."""
+        return [
+            kept.assumption
+            for kept in self._kept.values()
+            if kept.breaks_at is not None and not kept.assumption.required
+        ]
+
+    def other_paths(self) -> Expr:
+        """The sizes at which the module takes the other side of one of those branches."""
+        condition, branches = sympy.false, self.branches()
+        for assumption in reversed(self._kept):
+            if assumption in branches:
+                condition |= ~assumption.condition
+            elif assumption.required:
+                condition &= assumption.condition
+        return condition
+
+    def settle(self, branches: Sequence[Assumption]) -> None:
+        """Other captures serve the other sides of these, so they are no doubts any more."""
+        for assumption in branches:
+            del self._kept[assumption]
 
     def limits(self) -> list[Expr]:
         """What the module itself needs of the sizes that the user left open."""

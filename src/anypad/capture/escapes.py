@@ -13,13 +13,16 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
+import sympy
 import torch
 
 from anypad.capture import error_handling, hooks, source_lines
 from anypad.capture.branches.paths import Refused
 from anypad.capture.session import Session, current
+from anypad.sizes.simplify import indicator
 
 PLAIN_TYPES: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+_MOST_BITS = 32
 _STAND_IN_NAMES = re.compile(r"Sym(Int|Float|Bool)|(Fake|Functional)Tensor")
 
 
@@ -42,6 +45,7 @@ def sizes_as_python_numbers() -> Iterator[None]:
             stack.enter_context(_overridden(kind, "__format__", _text))
         stack.enter_context(_overridden(torch.SymInt, "__hash__", _hash))
         stack.enter_context(_overridden(torch.SymInt, "__round__", _round))
+        stack.enter_context(_overridden(torch.SymInt, "bit_length", _bit_length))
         yield
 
 
@@ -97,6 +101,17 @@ def _hash(frame: FrameType, number: torch.SymInt) -> int:
 
 def _round(frame: FrameType, number: Any, digits: Any = None) -> Any:
     return rounded_integer(number, digits)
+
+
+def _bit_length(frame: FrameType, number: Any) -> Any:
+    """How many powers of two it reaches, as in `1 << (n - 1).bit_length()`."""
+    session = current()
+    assert session is not None
+    size, proves = session.sizes.read(number), session.sizes.domain.proves
+    most = next((bits for bits in range(_MOST_BITS) if proves(size < 2**bits)), None)
+    if most is None or not proves(size >= 0):
+        return concrete(number).bit_length()
+    return session.sizes.number(sympy.Add(*(indicator(size >= 2**bit) for bit in range(most))))
 
 
 def rounded_integer(number: Any, ndigits: Any = None) -> Any:

@@ -64,6 +64,7 @@ EXPORTERS = ("torch.export._trace", "torch.export.exported_program", "torch.onnx
 """The modules that start a capture."""
 CHECKS = (torch._assert, torch._check)
 MODULE_TABLES = ("_buffers", "_parameters", "_modules")
+SYM_SQRT, SYM_LOG2 = vars(torch)["_sym_sqrt"], vars(torch)["_sym_log2"]
 CAST = torch.ops.aten._to_copy.default
 NEAREST_EXACT = [getattr(torch.ops.aten, f"_upsample_nearest_exact{n}d").vec for n in (1, 2, 3)]
 ASSERT_SCALAR = torch.ops.aten._assert_scalar.default

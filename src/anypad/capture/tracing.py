@@ -40,19 +40,21 @@ def capture(
     options: dict[str, Any],
     tidy: bool = False,
     given: Sequence[hooks.Expr] = (),
+    inputs_only: bool = False,
 ) -> Captured:
     """Capture one call of a module, for every declared size that takes the example's path.
 
     Args:
         tidy: Simplify sizes from the start, and not only once a branch has been merged.
         given: Conditions that narrow the declared sizes, in the symbols of an earlier capture.
+        inputs_only: Do not call the module. The program has its inputs, and assumes nothing.
     """
     check_call(module, args)
     if options.get("strict"):
         raise PadError("a strict export does not run the module's Python; leave out strict=True")
     kwargs = dict(kwargs or {})
     shapes = plain_dims(module, args, kwargs, dynamic_shapes)
-    plan = _Plan(tidy=tidy)
+    plan = _Plan(tidy=tidy, inputs_only=inputs_only)
     while True:
         attempt = _Attempt(module, shapes, plan, given)
         try:
@@ -73,6 +75,7 @@ class _Plan:
     general: bool = True
     """Whether torch takes its path for any size, even if the example allows a special one."""
     tidy: bool = False
+    inputs_only: bool = False
     banned: frozenset[str] = frozenset()
     """The lines that are not merged, and the buffers that are not read as sizes."""
 
@@ -130,7 +133,7 @@ class _Attempt:
         if self._session is not None or threading.get_ident() != self._thread:
             return call(*args, **kwargs)
         with self._watching(snapshot, args, kwargs) as session:
-            result = call(*args, **kwargs)
+            result = () if self._plan.inputs_only else call(*args, **kwargs)
             session.aliasing.read((result, args, kwargs, list(self._module.buffers())))
         session.aliasing.check_containers()
         changed_size = session.scalars.rewritten(stored_sizes(self._module))

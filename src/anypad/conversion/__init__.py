@@ -104,7 +104,7 @@ def convert(
         example = (args or (), kwargs or {}) if args or kwargs else None
         source = pipeline.of_program(row, module, example, dynamic_shapes)
     else:
-        source = pipeline.of_module(row, module, args, kwargs, dynamic_shapes)
+        source = pipeline.of_module(row, module, args, kwargs, dynamic_shapes, static is False)
     given = [source.examples.given(f"inputs[{i}]", entry) for i, entry in enumerate(inputs or ())]
     if static is False:
         built = pipeline.build(source, options)

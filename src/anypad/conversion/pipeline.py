@@ -12,12 +12,14 @@ from anypad.capture import source_lines
 from anypad.capture.failures import explained
 from anypad.capture.programs import Captured, Ranges, read_program, state_of
 from anypad.capture.tracing import capture, check_call
+from anypad.conversion import regions
 from anypad.core.errors import PadError
 from anypad.lowering.report import BRANCH, CAPTURE, Finding, Report, Status
 from anypad.program import rewrites
 from anypad.program.range_guard import StoredRanges
+from anypad.sizes.expressions import Expr
 from anypad.targets import Target
-from anypad.targets.common.interface import TIME_LIMIT, Built, Source
+from anypad.targets.common.interface import TIME_LIMIT, Built, Region, Source
 from anypad.verify.modules.examples import Examples
 from anypad.verify.modules.state import announce_state, state_reason
 from anypad.verify.runtime import Call
@@ -28,14 +30,30 @@ PASSES: tuple[Callable[[Captured], Captured], ...] = (rewrites.rewritten,)
 _progress = logging.getLogger("anypad.verify")
 
 
-def of_module(target: Target, module: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Source:
+def of_module(
+    target: Target,
+    module: Any,
+    args: Any,
+    kwargs: Any,
+    dynamic_shapes: Any,
+    may_split: bool = False,
+) -> Source:
+    """With `may_split`, a branch that cannot be merged gets a capture for each of its sides."""
     check_call(module, args)
     _progress.info("capturing the module")
-    with explained():
-        captured = capture(module, args, kwargs, dynamic_shapes, {}, tidy=True)
-    examples = Examples(captured, (args, kwargs or {}))
-    announce_state(captured, examples, module)
-    return Source(target, captured, examples, module)
+
+    def capture_at(args: Any, kwargs: Any, given: Sequence[Expr] = ()) -> Source:
+        with explained():
+            captured = capture(module, args, kwargs, dynamic_shapes, {}, tidy=True, given=given)
+        examples = Examples(captured, (args, kwargs or {}))
+        announce_state(captured, examples, module)
+        return Source(target, captured, examples, module)
+
+    source = capture_at(args, kwargs)
+    if not (may_split and target.picks_a_graph and source.captured.guards.branches()):
+        return source
+    inputs_only = capture(module, args, kwargs, dynamic_shapes, {}, inputs_only=True)
+    return regions.split(source, inputs_only, capture_at)
 
 
 def of_program(
@@ -63,6 +81,8 @@ def check(source: Source, options: dict[str, Any] | None = None) -> Report:
 
 def build(source: Source, options: dict[str, Any]) -> Built:
     _progress.info("converting for %s", source.target.name)
+    if source.regions:
+        return _build_regions(source, options)
     built = _rewritten(source).build(options)
     built.report = with_capture(built.report, source.captured)
     return built
@@ -93,6 +113,37 @@ def _require_model(target: Target, path: Path) -> None:
     if target.suffixes and path.suffix not in target.suffixes:
         suffixes = " or ".join(target.suffixes)
         raise PadError(f"cannot read {str(path)!r}: a model for this target ends in {suffixes}")
+
+
+def _build_regions(source: Source, options: dict[str, Any]) -> Built:
+    first, *others = (region.source for region in source.regions)
+    parts = [_rewritten(first).build(options)]
+    try:
+        parts += [_rewritten(each).build(options) for each in others]
+        built: Built = source.target.converter().join(source, parts)
+    except PadError as error:
+        report = with_capture(parts[0].report, first.captured)
+        note = f"The other sizes were captured, but not converted: {error}"
+        parts[0].report = replace(report, notes=(*report.notes, note))
+        return parts[0]
+    reports = [with_capture(built.report, source.captured)]
+    for region, part in zip(source.regions, parts, strict=True):
+        findings = (*_of_regions(region), *_of_capture(region.source.captured))
+        reports.append(replace(part.report, findings=(*findings, *part.report.findings)))
+    note = (
+        f"The file picks one of {len(parts)} graphs by the inputs' sizes. If the module changes "
+        "itself at some size, the file does at each size what a fresh copy does."
+    )
+    built.report = Report.joined([*reports, replace(built.report, notes=(note,))])
+    return built
+
+
+def _of_regions(region: Region) -> Iterator[Finding]:
+    for branch in region.branches:
+        reason = f"captured apart for `{region.source.captured.sizes.words(branch.condition)}`"
+        yield Finding(
+            where=BRANCH, form="", status=Status.RUNS, reason=reason, source=branch.source
+        )
 
 
 def _rewritten(source: Source) -> Source:

@@ -1,5 +1,6 @@
 """What anypad says about the pads of a model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
@@ -64,6 +65,16 @@ class Report:
     @property
     def ok(self) -> bool:
         return all(finding.status is Status.RUNS for finding in self.findings)
+
+    @classmethod
+    def joined(cls, reports: Sequence["Report"]) -> "Report":
+        """One report on a model whose parts have these, with nothing said twice."""
+        return replace(
+            reports[0],
+            findings=tuple(dict.fromkeys(each for part in reports for each in part.findings)),
+            notes=tuple(dict.fromkeys(each for part in reports for each in part.notes)),
+            accepted=tuple(dict.fromkeys(each for part in reports for each in part.accepted)),
+        )
 
     def verified(self) -> "Report":
         """The report after this very model gave the right results on the target itself."""

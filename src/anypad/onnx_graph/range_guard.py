@@ -24,7 +24,7 @@ from anypad.onnx_graph.protos import bodies, copy_of, graphs_in
 from anypad.onnx_graph.writing.draft import Draft
 from anypad.onnx_graph.writing.integers import IntegerWriter
 from anypad.sizes import input_checks
-from anypad.sizes.input_checks import Check, Length
+from anypad.sizes.input_checks import Check, Length, Term
 from anypad.sizes.ranges import Range
 
 FIRST_OPSET = 9
@@ -134,22 +134,35 @@ def add(proto: onnx.ModelProto, guard: Guard, gate: Gate) -> None:
     taken = {name for body in bodies(proto) for node in body.node for name in node.output}
     numbered = (f"{_PREFIX}_{number}" for number in itertools.count())
     names = (name for name in numbered if name not in taken)
-    nodes = []
-    for constant in draft.constants.values():
-        constant.name = next(names)
-        tensor = ir.serde.serialize_tensor(constant.const_value)  # type: ignore[arg-type]
-        nodes.append(onnx.helper.make_node("Constant", [], [constant.name], value=tensor))
     for name, value in passed.items():
         value.name = _PASSED + name if _PASSED + name not in taken else None
-    for node in draft.nodes:
-        node.outputs[0].name = node.outputs[0].name or next(names)
-        nodes.append(ir.serde.serialize_node(node))
+    nodes = _serialized(draft, names)
     _rename_uses(graph, {name: str(value.name) for name, value in passed.items()})
     for index, new in enumerate(nodes):
         graph.node.insert(index, new)
     checks = [[input_checks.to_json(check.fault), check.message] for check in guard.checks]
     proto.metadata_props.add(key=_DIMS, value=json.dumps(guard.dims))
     proto.metadata_props.add(key=_CHECKS, value=json.dumps(checks))
+
+
+def nodes_that_test(proto: onnx.ModelProto, fault: Term, name: str) -> list[onnx.NodeProto]:
+    """Nodes whose last result, called `name`, is whether the inputs' sizes make a fault 0."""
+    draft = Draft(opset_of(proto))
+    value = _GateWriter(draft, Gate.RESHAPE, proto.graph).compute(fault)
+    draft.op("Equal", value, draft.constant([0])).name = name
+    return _serialized(draft, (f"{name}_{number}" for number in itertools.count()))
+
+
+def _serialized(draft: Draft, names: Iterator[str]) -> list[onnx.NodeProto]:
+    nodes = []
+    for constant in draft.constants.values():
+        constant.name = next(names)
+        tensor = ir.serde.serialize_tensor(constant.const_value)  # type: ignore[arg-type]
+        nodes.append(onnx.helper.make_node("Constant", [], [constant.name], value=tensor))
+    for node in draft.nodes:
+        node.outputs[0].name = node.outputs[0].name or next(names)
+        nodes.append(ir.serde.serialize_node(node))
+    return nodes
 
 
 def opset_of(proto: onnx.ModelProto) -> int:
@@ -174,7 +187,7 @@ class _GateWriter:
         ones: dict[str, list[ir.Value]] = {}
         for name, own in by_input.items():
             faults = input_checks.total(check.fault for check in own)
-            fault = input_checks.compute(faults, self._length, self._apply)
+            fault = self.compute(faults)
             message = "the size is refused: " + "; ".join(check.message for check in own)
             if self._can_reshape(name):
                 passed[name] = self._reshaped(self._inputs[name], fault, message)
@@ -184,6 +197,9 @@ class _GateWriter:
             one = functools.reduce(functools.partial(self._draft.op, "Mul"), factors)
             passed[name] = self._times(name, passed.get(name, self._inputs[name]), one)
         return passed
+
+    def compute(self, fault: Term) -> Any:
+        return input_checks.compute(fault, self._length, self._apply)
 
     def _can_reshape(self, name: str) -> bool:
         """An optimiser drops a Reshape of one axis, since it can only give that axis back."""

@@ -1,8 +1,8 @@
-"""A program's arithmetic on sizes, in the integer operators that every target gets right."""
+"""Write a program's arithmetic on sizes in the integer operators that every target gets right."""
 
 import contextlib
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import torch
@@ -29,29 +29,37 @@ def without_floats(captured: Captured, exact_only: bool = False) -> Captured:
     captured = replace(captured, program=hooks.with_own_graph(captured.program))
     sizes = captured.sizes
     for graph in graphs_of(captured.program):
-        for node in (editor := Editor(captured, graph)).walk():
+        editor = Editor(captured, graph)
+        for node in editor.walk():
             if _is_rounded(node) and (not exact_only or _is_exact(captured, node)):
                 with contextlib.suppress(Untabulated):
-                    editor.replace(
-                        editor.size(sizes.integral.patched(sizes.read(node.meta["val"])))
-                    )
+                    in_integers = sizes.integral.patched(sizes.read(node.meta["val"]))
+                    editor.replace(editor.size(in_integers))
         graph.owning_module.recompile()
     remove_unused_sizes(captured.program)
     return captured
 
 
-def rounded_in_float32(captured: Captured) -> Iterator[Finding]:
-    """Python rounds in float64, so a target that has only float32 may part from it at some size."""
-    for node in filter(_is_rounded, nodes_of(captured.program)):
-        if captured.sizes.knows(hooks.expr_of(node.meta["val"])) and not _is_exact(captured, node):
-            yield Finding(
-                where="a size",
-                form="",
-                status=Status.UNKNOWN,
-                reason="it is rounded from floats, which the model holds in float32; "
-                "write it with // and %",
-                source=user_line(node.meta.get("stack_trace")),
-            )
+def needing_float64(captured: Captured) -> list[fx.Node]:
+    """The sizes that are rounded from floats in a way that float32 may not repeat."""
+    return [
+        node
+        for node in filter(_is_rounded, nodes_of(captured.program))
+        if captured.sizes.knows(captured.sizes.read(node.meta["val"]))
+        and not _is_exact(captured, node)
+    ]
+
+
+def rounded_in_float32(nodes: Iterable[fx.Node]) -> Iterator[Finding]:
+    for node in nodes:
+        yield Finding(
+            where="a size",
+            form="",
+            status=Status.UNKNOWN,
+            reason="it is rounded from floats, which the model holds in float32; "
+            "write it with // and %",
+            source=user_line(node.meta.get("stack_trace")),
+        )
 
 
 def truncated_remainders(captured: Captured) -> Iterator[Finding]:
@@ -72,7 +80,8 @@ def with_floored_remainders(captured: Captured) -> Captured:
     """For a target whose `%` takes the sign of the dividend, as in C."""
     captured = replace(captured, program=hooks.with_own_graph(captured.program))
     for graph in graphs_of(captured.program):
-        for node in (editor := Editor(captured, graph)).walk():
+        editor = Editor(captured, graph)
+        for node in editor.walk():
             if not _truncates(captured, node):
                 continue
             a, b = node.args

@@ -59,6 +59,21 @@ def checks_of(
     return list(dict.fromkeys([*filter(None, ranges), *inputs.equalities, *assumptions]))
 
 
+def fault_of(captured: Captured, condition: Expr, names: Sequence[str] | None = None) -> Term:
+    """0 where the condition holds. Raises Untabulated if it computes in floats."""
+    if condition in (sympy.true, sympy.false):
+        return int(not condition)
+    return _term(condition, _Inputs(captured, names).symbols)
+
+
+def can_check(captured: Captured, condition: Expr) -> bool:
+    try:
+        fault_of(captured, condition)
+    except Untabulated:
+        return False
+    return True
+
+
 def guarded(captured: Captured) -> ExportedProgram:
     """The program, made to check what torch does not: a multiple, and a low end of 1 or 2."""
     program = captured.program

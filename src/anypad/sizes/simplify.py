@@ -18,6 +18,8 @@ from anypad.sizes.prover import Domain
 
 _MOST_BASES = 4
 _MOST_JUMPS = 32
+_LONG, _TOO_LONG = 40, 4000
+"""Counts of the parts of an expression."""
 
 
 def simplest(expr: Expr, domain: Domain) -> Expr:
@@ -60,6 +62,11 @@ def select(cases: Sequence[tuple[Expr, Expr]], domain: Domain) -> Expr:
             closed = _closed_form(plain + base, domain)
             if closed is not None:
                 return closed - base
+    if _length(plain) > _LONG:
+        with contextlib.suppress(Untabulated):
+            plain = min(plain, _from_rises(plain, domain), key=_length)
+    if _length(plain) > _TOO_LONG:
+        raise Untabulated
     return plain
 
 
@@ -164,6 +171,39 @@ def _closed_form(expr: Expr, domain: Domain) -> Expr | None:
             if domain.proves(sympy.Eq(guess, expr)):
                 return guess
     return None
+
+
+def _from_rises(expr: Expr, domain: Domain) -> Expr:
+    """The same function of one symbol, written from how much it rises at each size.
+
+    A width repeats the length that it depends on several times, so widths in a row would grow
+    exponentially. This form's length does not depend on how the function was computed.
+    """
+    if len(expr.free_symbols) != 1:
+        raise Untabulated
+    (symbol,) = expr.free_symbols
+    low = domain.algebra.bounds(symbol)[0]
+    if not isinstance(low, int):
+        raise Untabulated
+    start, period = periods.settling(expr, low)
+    values = table(expr, np.arange(low, start + 2 * period + 1))
+    rises = np.diff(values)
+    changes = {}
+    for step in (step for step in range(1, period + 1) if period % step == 0):
+        changes[step] = rises - np.concatenate([np.zeros(step, rises.dtype), rises[:-step]])
+    step = min(changes, key=lambda step: np.count_nonzero(changes[step]))
+    (places,) = np.nonzero(changes[step])
+    if len(places) > _TOO_LONG // _LONG:
+        raise Untabulated
+    # Each term rises at its own size, and again at every `step` sizes after that.
+    terms = []
+    for place in places.tolist():
+        count = FloorDiv(symbol - low - place - 1 + step, step)
+        terms.append(int(changes[step][place]) * (count if place < step else Max(count, 0)))
+    form = sympy.Add(int(values[0]), *terms)
+    if not domain.proves(sympy.Eq(form, expr)):
+        raise Untabulated
+    return form
 
 
 def _guesses(expr: Expr, symbol: Expr, low: int) -> Iterator[Expr]:

@@ -38,6 +38,11 @@ class Target:
     has_integers: bool = True
     """Whether it computes with integers, and compares them."""
 
+    picks_a_graph: bool = False
+    """Whether one file can hold several graphs, and pick one by the inputs' sizes."""
+    has_float64: bool = False
+    """Whether its ONNX runtime computes in float64 where a model does."""
+
     @property
     def writes_onnx(self) -> bool:
         return self.torch_converter == _ONNX_EXPORT
@@ -64,6 +69,8 @@ _ROWS = (
         title="ONNX Runtime",
         runs_on="ONNX Runtime",
         onnx_profile="onnxruntime",
+        picks_a_graph=True,
+        has_float64=True,
     ),
     Target(
         name="openvino",
@@ -72,6 +79,7 @@ _ROWS = (
         runs_on="OpenVINO",
         extra="convert,openvino",
         onnx_profile="openvino",
+        picks_a_graph=True,
     ),
     Target(
         name="tvm",

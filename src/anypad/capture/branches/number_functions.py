@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ from anypad.sizes.expressions import Max, Min
 from anypad.sizes.simplify import extreme, indicator, simplest
 
 _Replacement = Callable[..., Any]
+_NUMBERS = {int, bool, float, torch.SymInt, torch.SymFloat}
 
 
 def replacement(function: Any) -> _Replacement | None:
@@ -67,6 +69,8 @@ def _rounding(session: Session, function: Any, /, *args: Any, **kwargs: Any) -> 
         return escapes.rounded_integer(*args, **kwargs)
     x, sizes = _operand(session, args, kwargs), session.sizes
     if x is None:
+        if function is int and session.arm is None and _is_integer_data(args):
+            return args[0].item()  # `int` would need the example's value.
         return function(*args, **kwargs)
     if isinstance(x, torch.SymBool):
         session.change()
@@ -76,6 +80,18 @@ def _rounding(session: Session, function: Any, /, *args: Any, **kwargs: Any) -> 
             session.change()
         return x
     return _without_floats(session, math.trunc(x) if function is int else function(x))
+
+
+def _is_integer_data(args: tuple[Any, ...]) -> bool:
+    is_tensor = len(args) == 1 and hooks.is_stand_in(args[0])
+    return is_tensor and args[0].dtype in (torch.int32, torch.int64)
+
+
+def _real_function(session: Session, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    x = _operand(session, args, kwargs)
+    if not isinstance(x, torch.SymInt | torch.SymFloat):
+        return function(*args, **kwargs)
+    return _REAL_FUNCTIONS[function](x)
 
 
 def _numpy_rounding(session: Session, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -102,22 +118,21 @@ def _extreme(session: Session, function: Any, /, *args: Any, **kwargs: Any) -> A
     if len(args) == 1 and not isinstance(args[0], torch.Tensor | np.ndarray):
         args = (list(args[0]),)
     values = args[0] if len(args) == 1 else args
-    if not isinstance(values, list | tuple) or not _are_sizes(values):
+    kinds = set(map(type, values)) if isinstance(values, list | tuple) else set()
+    is_maximum = function in (builtins.max, np.maximum)
+    if not kinds <= _NUMBERS or not kinds & {torch.SymInt, torch.SymFloat}:
         return function(*args)
+    if kinds & {float, torch.SymFloat}:
+        floats = map(torch.sym_float, values)
+        return functools.reduce(torch.sym_max if is_maximum else torch.sym_min, floats)
     if len(values) == 2 and not session.changed and not isinstance(function, np.ufunc):
         return function(*values)  # as torch has it
-    pick = Max if function in (builtins.max, np.maximum) else Min
+    pick = Max if is_maximum else Min
     sizes = session.sizes
     with contextlib.suppress(Untabulated):
         chosen = extreme(pick, list(map(sizes.read, values)), sizes.domain)
         return sizes.number(simplest(chosen, sizes.domain))
     return function(*args)
-
-
-def _are_sizes(values: Any) -> bool:
-    """Whether they are integers, and one at least is symbolic."""
-    kinds = set(map(type, values))
-    return torch.SymInt in kinds and kinds <= {int, bool, torch.SymInt}
 
 
 def _divmod(session: Session, function: Any, a: Any, b: Any, /) -> Any:
@@ -169,8 +184,13 @@ _NUMPY = {
     np.rint: round,
     np.round: round,
 }
+_REAL_FUNCTIONS: dict[Any, Any] = {
+    **dict.fromkeys((math.sqrt, np.sqrt), hooks.SYM_SQRT),
+    **dict.fromkeys((math.log2, np.log2), hooks.SYM_LOG2),
+}
 _REPLACEMENTS: dict[Any, _Replacement] = {
     **dict.fromkeys((int, round, math.ceil, math.floor, math.trunc), _rounding),
+    **dict.fromkeys(_REAL_FUNCTIONS, _real_function),
     **dict.fromkeys(_NUMPY, _numpy_rounding),
     **dict.fromkeys((np.maximum, np.minimum), _extreme),
     **dict.fromkeys((hasattr, np.isscalar), _about_type),

@@ -22,12 +22,14 @@ from torch import fx
 
 from anypad import saving
 from anypad.capture import hooks
+from anypad.capture.assumptions import Assumption
 from anypad.capture.programs import Captured, nodes_of
 from anypad.capture.state import preserved
 from anypad.core.errors import brief
 from anypad.lowering.report import Report
 from anypad.program.range_guard import StoredRanges
 from anypad.program.read_pads import PADS
+from anypad.sizes.expressions import Expr
 from anypad.targets import Target
 from anypad.targets.common.errors import operator_named_in
 from anypad.verify import loop
@@ -49,6 +51,9 @@ class Source:
     reference: torch.nn.Module
     """What the result must match: the eager module, or the program if there is no other."""
 
+    regions: tuple["Region", ...] = ()
+    """If there are some, they hold the captures, and `captured` has only the inputs."""
+
     def build(self, options: dict[str, Any]) -> "Built":
         built: Built = self.target.converter().build(self, dict(options))
         built.options = options
@@ -62,6 +67,17 @@ class Source:
         if unknown:
             takes = ", ".join(known)
             raise TypeError(f"{self.target.name} has no option {brief(unknown[0])}; use {takes}")
+
+
+@dataclass(frozen=True)
+class Region:
+    """A capture for some of the declared sizes."""
+
+    source: Source
+    condition: Expr
+    """A size belongs to the first region whose condition it meets."""
+    branches: Sequence[Assumption]
+    """What the capture assumed that other regions make good."""
 
 
 @dataclass

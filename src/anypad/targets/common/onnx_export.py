@@ -19,15 +19,17 @@ from anypad.capture import hooks
 from anypad.capture.programs import Captured, nodes_of, with_plain_attention
 from anypad.lowering.report import Finding, Report, Status
 from anypad.lowering.target import Site, Verdict, need
-from anypad.onnx_graph import files, range_guard, rewrite
+from anypad.onnx_graph import files, range_guard, regions, rewrite
 from anypad.onnx_graph.acceptance import noted, parse_accept
 from anypad.onnx_graph.backend import NARROW_64
 from anypad.onnx_graph.range_guard import Guard
 from anypad.onnx_graph.rewrite import FROZEN
 from anypad.program import decompose, integer_sizes
-from anypad.program.range_guard import StoredRanges, checks_of
+from anypad.program.range_guard import StoredRanges, can_check, checks_of, fault_of, fed_inputs
+from anypad.sizes.input_checks import Check
+from anypad.targets.common import onnx_doubles
 from anypad.targets.common.errors import refusal
-from anypad.targets.common.interface import Built, Source
+from anypad.targets.common.interface import TIME_LIMIT, Built, Source
 from anypad.verify.modules.examples import Examples
 from anypad.verify.onnx_files.runtime import OnnxRuntime, share_of
 from anypad.verify.runtime import Call, Culprit
@@ -52,7 +54,7 @@ RULES = decompose.Rules(_faults)
 
 def check(source: Source, options: dict[str, Any]) -> Report:
     asked = parse_accept(options.pop("accept", None))
-    model, guard = _export(source.captured, options)
+    model, guard = _export(source, options)
     backend = source.target.backend()
     (report,) = rewrite.check(model, [backend], None, (*_settled(source), *asked), guard)
     exporter = decompose.findings(source.captured, RULES, fixed=False)
@@ -61,9 +63,52 @@ def check(source: Source, options: dict[str, Any]) -> Report:
 
 def build(source: Source, options: dict[str, Any]) -> Built:
     asked = parse_accept(options.pop("accept", None))
-    model, guard = _export(source.captured, options)
+    model, guard = _export(source, options)
     fixed = rewrite.fix(model, source.target.backend(), None, (*_settled(source), *asked), guard)
     return _OnnxFile(source, _report(source, fixed.report, asked, []), files.Loaded(fixed.model))
+
+
+def join(source: Source, parts: Sequence[Built]) -> Built:
+    """One file for all of the source's regions, from the file of each."""
+    models = [range_guard.removed(part.model()) for part in parts]
+    inputs, dims = _declared_inputs(models[0], source.captured)
+    names = [value.name for value in inputs]
+    faults = [fault_of(source.captured, region.condition, names) for region in source.regions[:-1]]
+    proto = regions.joined(models, faults, inputs)
+    for region in source.regions:
+        region.source.captured.guards.settle(region.branches)
+    checks = (*checks_of(source.captured, names), *_checks_of_regions(source, names))
+    guard = Guard(range_guard.ranges_of(proto, dims), checks)
+    range_guard.add(proto, guard, source.target.backend().gate)
+    return _JoinedFile(source, source.report(parts[0].report.basis), files.Loaded(proto), parts)
+
+
+def _declared_inputs(
+    model: onnx.ModelProto, captured: Captured
+) -> tuple[list[onnx.ValueInfoProto], dict[str, Any]]:
+    """The model's inputs, with the axes that its own region may have fixed. And their ranges."""
+    names, dims = _axis_names(captured)
+    inputs = []
+    for value, node in zip(model.graph.input, fed_inputs(captured.program), strict=True):
+        lengths = getattr(node.meta["val"], "shape", ())
+        shape = [n if isinstance(n, int) else names.get(str(hooks.expr_of(n))) for n in lengths]
+        dtype = value.type.tensor_type.elem_type
+        inputs.append(onnx.helper.make_tensor_value_info(value.name, dtype, shape))
+    shown = {dim.dim_param for value in inputs for dim in value.type.tensor_type.shape.dim}
+    return inputs, {name: sizes for name, sizes in dims.items() if name in shown}
+
+
+def _checks_of_regions(source: Source, names: Sequence[str]) -> Iterator[Check]:
+    """What each region's capture relies on, for the sizes that belong to that region."""
+    earlier = sympy.false
+    for region in source.regions:
+        guards = region.source.captured.guards
+        for condition in (*(doubt.condition for doubt in guards.doubts()), *guards.limits()):
+            holds = earlier | ~region.condition | condition
+            if condition.free_symbols and can_check(source.captured, holds):
+                words = f"the model is right only where {guards.sizes.words(condition)}"
+                yield Check(fault_of(source.captured, holds, names), words)
+        earlier |= region.condition
 
 
 def stored_ranges(path: Path) -> StoredRanges:
@@ -93,7 +138,10 @@ def _report(source: Source, report: Report, asked: Sequence[str], more: list[Fin
     notes = list(report.notes)
     if NARROW_64 in report.accepted and NARROW_64 not in asked:
         notes.append(_SMALL_INTEGERS)
-    floats = integer_sizes.rounded_in_float32(integer_sizes.without_floats(source.captured))
+    roundings = integer_sizes.needing_float64(integer_sizes.without_floats(source.captured))
+    if source.target.has_float64:
+        roundings = [node for node in roundings if not onnx_doubles.can_compute(node)]
+    floats = integer_sizes.rounded_in_float32(roundings)
     return replace(
         report,
         findings=(*report.findings, *more, *floats),
@@ -102,21 +150,32 @@ def _report(source: Source, report: Report, asked: Sequence[str], more: list[Fin
     )
 
 
-def _export(captured: Captured, options: dict[str, Any]) -> tuple[files.Loaded, Guard]:
+def _export(source: Source, options: dict[str, Any]) -> tuple[files.Loaded, Guard]:
     """The model, and the guard that it is to get."""
+    captured = source.captured
     with captured.converting():
         plain = decompose.decomposed(integer_sizes.without_floats(captured), RULES)
         program = with_plain_attention(plain.program)
-        table = dict(options.pop("custom_translation_table", None) or {})
+        table = onnx_doubles.TRANSLATIONS | (options.pop("custom_translation_table", None) or {})
         # The exporter writes `//` of sizes as a division that rounds toward zero.
         divisions = (node for node in nodes_of(program) if node.target is operator.floordiv)
         if any(integer_sizes.has_negative_operand(plain, node) for node in divisions):
             table.setdefault(operator.floordiv, _floor_divide)
         options = {"verbose": False, "output_names": _output_names(program), **options}
+        in_doubles = source.target.has_float64 and integer_sizes.needing_float64(plain)
         try:
-            exported: Any = torch.onnx.export(program, custom_translation_table=table, **options)
+            exported: Any = torch.onnx.export(
+                program,
+                custom_translation_table=table,
+                **(options | {"optimize": False} if in_doubles else options),
+            )
         except torch.onnx.OnnxExporterError as error:
             raise refusal("torch's ONNX exporter", error, program) from error
+        if in_doubles:
+            decomposed = replace(captured, program=exported.exported_program)
+            roundings = filter(onnx_doubles.can_compute, integer_sizes.needing_float64(decomposed))
+            onnx_doubles.compute_in_doubles(exported.model, list(roundings))
+            exported.optimize()
     dims = _name_axes(exported.model, captured)
     proto = exported.model_proto
     stored = {tensor.name for tensor in proto.graph.initializer}
@@ -144,8 +203,8 @@ def _output_names(program: ExportedProgram) -> list[str] | None:
     return keys if usable and None not in names and not taken & set(keys) else None
 
 
-def _name_axes(model: ir.Model, captured: Captured) -> dict[str, Any]:
-    """Give the inputs' axes the user's names for torch's. Returns the range of each."""
+def _axis_names(captured: Captured) -> tuple[dict[str, str], dict[str, Any]]:
+    """The user's name for each of torch's, and the range that goes by each of those."""
     sizes, names, dims = captured.sizes, {}, {}
     for symbol, axis in sizes.axis_of.items():
         in_torch = hooks.expr_of(axis.length)
@@ -156,7 +215,13 @@ def _name_axes(model: ir.Model, captured: Captured) -> dict[str, Any]:
             span = sizes.domain.spans[symbol]
             high = None if span.high == sympy.oo else int(span.high)
             dims[name] = span.low, high, 1 if axis.offset % axis.scale else axis.scale
-    shown = set()
+    return names, dims
+
+
+def _name_axes(model: ir.Model, captured: Captured) -> dict[str, Any]:
+    """Give the inputs' axes the user's names for torch's. Returns the range of each."""
+    names, dims = _axis_names(captured)
+    shown: set[str] = set()
     outputs = (value for node in model.graph.all_nodes() for value in node.outputs)
     for value in (*model.graph.inputs, *outputs):
         if value.shape is not None and not value.shape.is_static():
@@ -204,3 +269,18 @@ class _OnnxFile(Built):
     def _in_its_names(self, call: Call) -> Call:
         names = [value.name for value in self.loaded.proto.graph.input]
         return Call(call.label, dict(zip(names, call.arrays, strict=False)))
+
+
+@dataclass
+class _JoinedFile(_OnnxFile):
+    parts: Sequence[Built]
+
+    def verify(self, given: Sequence[Call] = (), time_limit: float = TIME_LIMIT) -> Report:
+        """The whole file runs at the sizes that each region's own program calls for."""
+        report, runs = self.report, []
+        for number, part in enumerate(self.parts):
+            whole = _OnnxFile(part.source, report, self.loaded, options=part.options)
+            runs.append(whole.verify(given if number == 0 else (), time_limit))
+        compared = f"Compared with the eager module in each of {len(runs)} regions of the sizes."
+        was_run = all(run.compared for run in runs)
+        return replace(Report.joined(runs), compared=compared if was_run else "")

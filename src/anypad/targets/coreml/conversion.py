@@ -51,7 +51,8 @@ def convert(model: Any, *arguments: Any, **options: Any) -> Any:
 def of_captured(captured: Captured, last_pass: Pass | None = None, **options: Any) -> Conversion:
     whole = integer_sizes.without_floats(replace(captured, program=functional(captured.program)))
     done = _run(whole.program, last_pass, **options)
-    return replace(done, hazards=[*done.hazards, *integer_sizes.rounded_in_float32(whole)])
+    roundings = integer_sizes.rounded_in_float32(integer_sizes.needing_float64(whole))
+    return replace(done, hazards=[*done.hazards, *roundings])
 
 
 def _run(model: Any, last_pass: Pass | None = None, **options: Any) -> Conversion:
