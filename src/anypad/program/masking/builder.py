@@ -43,10 +43,9 @@ class Builder:
         self.autocast: tuple[torch.dtype | None, bool] | None = None
         """The settings of the module's own autocast block, inside one."""
         self._tracer, self._home = lengths.tracer, home
-        columns = lengths if style.batch else lengths.reshape(-1)
         self.number = OnNumbers(dict(frame))
         """An expression at the padded sizes."""
-        symbols = {symbol: columns.narrow(-1, place, 1) for place, symbol in enumerate(frame)}
+        symbols = {symbol: lengths.narrow(1, place, 1) for place, symbol in enumerate(frame)}
         self._on_tensors = OnTensors(symbols, self.proves)
         self._cache: dict[tuple[Any, ...], Data] = {}
 
@@ -124,10 +123,10 @@ class Builder:
         """A row for each sample, or one for all, shaped to broadcast along an axis."""
         if not isinstance(rows, fx.Proxy):
             return rows
-        if not rank:
-            return rows.squeeze(-1)
         shape = [-1 if each == axis else 1 for each in range(-rank, 0)]
-        return rows.unflatten(-1, shape) if self.style.batch else rows.reshape(shape)
+        if not self.style.batch:
+            return rows.reshape(shape)
+        return rows.unflatten(-1, shape) if rank else rows.squeeze(-1)
 
     # Masks
 
@@ -183,7 +182,7 @@ class Builder:
         """
         index = index.clamp(0, self.capacity(x.layouts[axis]) - 1)
         if shared or not self.style.batch:
-            data = x.data.index_select(axis, index)
+            data = x.data.index_select(axis, index.flatten())
         else:
             x = self.batched(x)
             data = self.emit(runtime.gathered, x.data, axis, index)

@@ -59,23 +59,30 @@ class FixedShapes:
     def program(self, sizes: Mapping[Expr, int]) -> ExportedProgram:
         graph, arguments = new_graph(*(node.name for node in self.inputs), LENGTHS)
         root = nn.Module()
-        root.model = _AtOneSize(self, self._module, dict(sizes))
-        graph.output(graph.call_module("model", tuple(each.node for each in arguments)))
+        root.model = self._module
+
+        def at_this_size(module: nn.Module, *tensors: Tensor) -> dict[str, Tensor]:
+            return self._run(module, sizes, *tensors)
+
+        nodes = (graph.create_node("get_attr", "model"), *(each.node for each in arguments))
+        graph.output(graph.call_function(at_this_size, nodes))
         pairs = zip(self.inputs, self.shapes(sizes), strict=True)
         example = [_like(node.meta["val"], shape) for node, shape in pairs]
         columns = [[int(axis.extent.xreplace(sizes)) for axis in self.lengths.columns]]
         example.append(torch.tensor(columns, dtype=self.lengths_type, device=example[0].device))
         return torch.export.export(fx.GraphModule(root, graph), tuple(example))
 
-    def run(self, module: nn.Module, sizes: dict[Expr, int], *tensors: Tensor) -> dict[str, Tensor]:
+    def _run(
+        self, module: nn.Module, sizes: Mapping[Expr, int], *tensors: Tensor
+    ) -> dict[str, Tensor]:
         *data, lengths = tensors
         given = dict(zip(self.inputs, data, strict=True))
         inputs = [given.get(node) for node in self._nodes]
         symbols, allowed = self._interpreter(self._guard(sizes)).run(lengths)
         if self._fails:
             # A write past the end of a tensor, on which all else depends.
-            one = torch.ones(1, device=lengths.device)
-            symbols = symbols * one.scatter(0, allowed.logical_not().long(), one).long()
+            one = torch.ones(1, 1, device=lengths.device)
+            symbols = symbols * one.scatter(1, allowed.logical_not().long(), one).long()
         frame = [sizes[symbol] for symbol in self.lengths.symbols]
         arguments = module, self._masked.constants, inputs, symbols, frame, frame
         with fx.traceback.preserve_node_meta():  # so that a converter's error has the user's line
@@ -93,9 +100,9 @@ class FixedShapes:
     def _guard(self, sizes: Mapping[Expr, int]) -> fx.GraphModule:
         """From `lengths` to the symbols, kept within the range, and whether they were within it."""
         graph, (lengths,) = new_graph(LENGTHS)
-        row, domain = lengths.reshape(-1), self._captured.sizes.domain
+        domain = self._captured.sizes.domain
         names = {axis: sympy.Dummy(integer=True) for axis in self.lengths.columns}
-        columns = {name: row[place : place + 1] for place, name in enumerate(names.values())}
+        columns = {name: lengths.narrow(1, place, 1) for place, name in enumerate(names.values())}
         # Within the range no dividend is negative, and outside it another check fails.
         solve = OnTensors(columns, lambda condition: True)
         symbols = {symbol: solve(expr) for symbol, expr in self.lengths.solved(names).items()}
@@ -108,7 +115,7 @@ class FixedShapes:
         allowed = reduce(operator.and_, map(size, dict.fromkeys(conditions)))
         lows = {symbol: span.low for symbol, span in domain.spans.items()}
         kept = [x.clamp(lows.get(symbol, 0), sizes[symbol]) for symbol, x in symbols.items()]
-        return finished(graph, (torch.cat(kept).reshape(1, -1), allowed))
+        return finished(graph, (torch.cat(kept, 1), allowed))
 
     def _describe_results(self) -> Any:
         program = self._captured.program
@@ -122,16 +129,6 @@ class FixedShapes:
                 yield place, Result(keys[place], self._masked.varying[place])
 
 
-class _AtOneSize(nn.Module):
-    def __init__(self, fixed: FixedShapes, module: nn.Module, sizes: dict[Expr, int]) -> None:
-        super().__init__()
-        self.module = module
-        self._run = lambda *tensors: fixed.run(self.module, sizes, *tensors)
-
-    def forward(self, *tensors: Tensor) -> Any:
-        return self._run(*tensors)
-
-
 def _like(example: Tensor, shape: tuple[int, ...]) -> Tensor:
     return torch.zeros(shape, dtype=example.dtype, device=example.device)
 
@@ -141,6 +138,10 @@ def _marked(y: Tensor, allowed: Tensor, is_length: bool) -> Tensor:
     if y.dtype is torch.bool:
         return y
     if allowed.is_floating_point():
-        return y * allowed + REFUSED * (1 - allowed) if is_length else y * (allowed / allowed)
+        return (
+            y * allowed + REFUSED * (1 - allowed)
+            if is_length
+            else y * (allowed / allowed).reshape([1] * y.ndim)
+        )
     mark = math.nan if y.is_floating_point() else REFUSED
-    return torch.where(allowed.reshape([1] * y.ndim), y, mark)
+    return torch.where(allowed.reshape([1] * y.ndim), y, torch.full((), mark, dtype=y.dtype))

@@ -9,7 +9,16 @@ from torch import Tensor, fx
 from anypad.capture.source_lines import user_line
 from anypad.core.errors import PadError
 
-_LOGICAL = {
+
+def _where_of_tensors(keep: Tensor, x: Tensor, other: Any) -> Tensor:
+    if not isinstance(other, Tensor):
+        other = torch.full((), other, dtype=x.dtype, device=x.device)
+    return torch.where(keep, x, other)
+
+
+_PORTABLE: dict[Any, Any] = {
+    torch.where: _where_of_tensors,
+    torch.addcmul: lambda term, a, b: a * b + term,
     operator.and_: torch.logical_and,
     operator.or_: torch.logical_or,
     operator.invert: torch.logical_not,
@@ -34,6 +43,7 @@ def _arange(count: int, **options: Any) -> Tensor:
 
 
 _IN_FLOATS: dict[Any, Any] = {
+    **_PORTABLE,
     operator.lt: _less,
     operator.gt: lambda a, b: _less(b, a),
     operator.le: lambda a, b: _less(a, b + 1),
@@ -52,7 +62,7 @@ _IN_FLOATS: dict[Any, Any] = {
 
 
 class Portable(fx.Interpreter):
-    functions: ClassVar[dict[Any, Any]] = _LOGICAL
+    functions: ClassVar[dict[Any, Any]] = _PORTABLE
 
     def __init__(self, graph: fx.GraphModule) -> None:
         super().__init__(graph)
@@ -67,6 +77,10 @@ class Portable(fx.Interpreter):
         if target == "narrow":
             x, axis, start, length = args
             return torch.ops.aten.slice.Tensor(x, axis % x.ndim, start, start + length)
+        if target == "flatten" and args[0].ndim == 1:
+            return args[0]
+        if target in ("reshape_as", "expand_as"):
+            return self.call_method(target.removesuffix("_as"), (args[0], args[1].shape), {})
         if target in ("type_as", "to") and args[0].dtype == getattr(args[1], "dtype", args[1]):
             return args[0]
         return super().call_method(target, args, kwargs)
@@ -80,8 +94,10 @@ class InFloats(Portable):
     def call_method(self, target: Any, args: Any, kwargs: Any) -> Any:
         if target == "div" and kwargs:
             return _IN_FLOATS[operator.floordiv](*args)
-        if target in ("long", "float"):
+        if target in ("long", "float") and args[0].is_floating_point():
             return args[0]
+        if target == "expand" and len(args) == 2:
+            return args[0] * torch.ones(args[1])
         if target in ("index_select", "gather"):
             line = user_line(fx.traceback.get_current_meta().get("stack_trace"))
             raise PadError(

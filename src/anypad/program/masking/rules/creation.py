@@ -67,6 +67,7 @@ def arange(b: Builder, call: Call) -> Value:
     if start != 0:
         data = data + first
     batched = b.style.batch and (is_symbolic(start) or is_symbolic(step))
+    data = data if batched else data.flatten()
     return Value(data.to(call.dtype), (call.shape,), call.dtype, batched)
 
 

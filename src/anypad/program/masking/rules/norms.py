@@ -39,9 +39,10 @@ def _scaled(b: Builder, call: Call, centered: Value, variance: Data) -> Value:
     weight, bias = (b.unchanged(name, call[name]) for name in ("weight", "bias"))
     if weight is not None:
         scale = scale * weight.reshape(shape)
-    data = centered.data * scale
-    if bias is not None:
-        data = data + bias.reshape(shape)
+    if bias is None:
+        data = centered.data * scale
+    else:
+        data = torch.addcmul(bias.reshape(shape), centered.data, scale)
     return b.changed(centered, data.type_as(call.x.data))
 
 
