@@ -147,6 +147,8 @@ def test_verify_tells_a_saved_model_from_another(target, name):
     np.savez("own.npz", counting((1, 2, 11)).numpy())
     answer(f"fix model.pt2 -t {target} -o {name} --dim n=4:20 --no-verify", 0)
     assert answer(f"verify model.pt2 {name} -t {target} --dim n=4:20 --inputs own.npz", 0)["ok"]
+    notes = answer(f"verify model.pt2 {name} -t {target}", 0)["notes"]
+    assert "Refused, as it should be: x.shape[2]=3; x.shape[2]=21." in notes
     save(lambda x: pads(x).flip(-1))
     report = answer(f"verify model.pt2 {name} -t {target} --dim n=4:20", 1)
     assert report["findings"][-1]["status"] == "silently wrong"

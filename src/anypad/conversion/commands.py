@@ -211,7 +211,11 @@ def _built_from_export(
         (source,) = _read_export(path, [row], options, saved)
         from anypad.conversion import pipeline
 
-        return pipeline.load(source, saved) if saved else pipeline.build(source, keywords)
+        if saved is None:
+            return pipeline.build(source, keywords)
+        built = pipeline.load(source, saved)
+        built.at_its_stored_range = not options.dims and bool(pipeline.stored_ranges(row, saved))
+        return built
 
 
 def _read_export(

@@ -10,7 +10,7 @@ import coremltools as ct
 import pytest
 import torch
 import torch.nn.functional as F
-from support.coreml import CAPTURES, OPTIONS, capture, converted, counting
+from support.coreml import CAPTURES, OPTIONS, Call, capture, converted, counting
 from torch import nn
 
 import anypad.coreml
@@ -136,6 +136,21 @@ def test_an_exported_branch_is_warned_of_and_caught():
     with pytest.warns(UserWarning, match=r"holds only if .* % 4 == 0, which fails at \(1, 6\)"):
         model = converted(branching, "export", (1, (6, 40)))
     assert only(verify(model, branching)).source == first_line(branching)
+
+
+def test_an_export_as_the_reference_shows_its_guard():
+    with pytest.warns(UserWarning, match="holds only if"):
+        model = converted(branching, "export", (1, (6, 40)))
+    program = capture(branching, "export", counting((1, 8)), [1])
+    finding = only(verify(model, program.module()))
+    assert finding.status is Status.CONDITIONAL and "fails at (1, 6)" in finding.reason
+
+
+def test_only_the_stored_multiple_is_tried():
+    shapes = ({2: 4 * torch.export.Dim("d", min=2, max=9)},)
+    arguments = Call(plain), (counting((1, 2, 12)),), "coreml"
+    model = anypad.convert(*arguments, dynamic_shapes=shapes, verify=False).model
+    assert only(verify(model, plain)).form == "8 inputs, from (1, 2, 8) to (1, 2, 36)"
 
 
 def test_a_traced_ceil_is_warned_of_and_caught():

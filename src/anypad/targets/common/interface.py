@@ -87,6 +87,8 @@ class Built(Runtime):
     """On its pads, and on what else the conversion could not prove."""
     options: dict[str, Any] | None = field(default=None, kw_only=True)
     """Those that it was converted with. None if it was read from a file."""
+    at_its_stored_range: bool = field(default=False, kw_only=True)
+    """Whether it was read from a file, and the sizes are just those that the file stores."""
 
     @abstractmethod
     def model(self) -> Any:
@@ -128,7 +130,7 @@ class Built(Runtime):
     @property
     def refuses_other_sizes(self) -> bool:
         """A file that was saved before may have a wider range than is being verified."""
-        return self.options is not None
+        return self.options is not None or self.at_its_stored_range
 
     def failing(self, worker: Worker, call: Call, failure: Failure) -> Culprit | None:
         """The operator at which a run fails."""

@@ -4,10 +4,10 @@ There is no captured program here, so the sizes and the inputs are read from the
 """
 
 import itertools
-import math
+import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any
 
 import coremltools as ct
@@ -18,7 +18,9 @@ import torch
 from anypad.capture.hooks import TracedModule, pytree
 from anypad.core.errors import PadError, brief
 from anypad.lowering.report import Finding, Report, Status
+from anypad.program.range_guard import STORED_AS
 from anypad.sizes.expressions import Expr, Mod
+from anypad.sizes.ranges import Range
 from anypad.targets.common.interface import TIME_LIMIT
 from anypad.targets.coreml import hazards, hooks, shapes
 from anypad.targets.coreml.evaluate import main_function, uses_fp16
@@ -37,7 +39,6 @@ from anypad.verify.worker import Worker
 
 _MODEL = "the model"
 _ENUMERATED = sympy.Symbol("enumerated shape", integer=True)
-_GUARD_FAILED = "Guard failed: "
 _MOST_ELEMENTS = 2**24
 _MOST_IN_A_ROW = 512
 # Capture may have frozen a divisor away, so the program does not show every period.
@@ -97,9 +98,10 @@ class _Module(ModuleReference):
         self._axes: dict[Expr, Axis] = {}
         self._given: dict[str, tuple[Any, ...]] = {}
         names = [feature.name for feature in description.input]
+        self._stored = json.loads(mlmodel.user_defined_metadata.get(STORED_AS, "{}"))
         self.inputs = [
-            self._input(name, self._shape(name, each), dtype)
-            for name, each, dtype in zip(names, accepted, self._types(), strict=False)
+            self._input(name, self._shape(name, number), dtype)
+            for number, (name, dtype) in enumerate(zip(names, self._types(), strict=False))
         ]
 
     def given(self, label: str, arguments: tuple[Any, ...]) -> Call:
@@ -145,8 +147,8 @@ class _Module(ModuleReference):
             if failing.combination:  # Many modules need their inputs' lengths to agree.
                 continue
             where = shapes.in_words(self._shapes_at(failing.first))
-            if failing.message.startswith(_GUARD_FAILED):
-                condition = failing.message.removeprefix(_GUARD_FAILED)
+            if hasattr(self.module, "range_constraints"):  # an export, which checks its guards
+                condition = failing.message.removeprefix("Guard failed: ")
                 findings.append(hazards.guard_finding(condition, where))
             else:
                 yield f"The eager module itself {failing.words}. At {where}: {failing.message}"
@@ -199,8 +201,9 @@ class _Module(ModuleReference):
     def _shapes_at(self, point: dict[Expr, int]) -> Shapes:
         return tuple(tuple(length_at(n, point) for n in each.shape or ()) for each in self.inputs)
 
-    def _shape(self, name: str, accepted: Accepted) -> tuple[Length, ...]:
+    def _shape(self, name: str, number: int) -> tuple[Length, ...]:
         """With a new axis for each range. Enumerated shapes come only in their given sets."""
+        accepted = self._accepted[number]
         if accepted.listed:
             last = max(len(each.listed) for each in self._accepted)
             self._axes[_ENUMERATED] = Axis(1, last, name=_ENUMERATED.name)
@@ -209,8 +212,11 @@ class _Module(ModuleReference):
         for place, (low, high) in enumerate(accepted.ranges):
             symbol = sympy.Symbol(f"{name}.shape[{place}]", integer=True)
             if low != high:
-                end = high if high < shapes.UNBOUNDED else math.inf
-                self._axes[symbol] = Axis(low, end, name=symbol.name, low_declared=True)
+                # A model from `convert` also stores its multiple, which Core ML cannot describe.
+                *_, multiple = self._stored.get(f"{number}.{place}", [1])
+                end = high if high < shapes.UNBOUNDED else None
+                sizes = Range.within(low, end, multiple, low) or Range(low, low)
+                self._axes[symbol] = Axis(*astuple(sizes), name=symbol.name, low_declared=True)
             shape.append(low if low == high else symbol)
         return tuple(shape)
 

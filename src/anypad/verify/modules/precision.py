@@ -25,7 +25,7 @@ def in_float64(module: Callable[..., Any]) -> Callable[..., Any]:
             stored = dict(module.named_parameters()) | dict(module.named_buffers())
             doubled = {name: _doubled(tensor) for name, tensor in stored.items()}
             run = partial(_call_with, module, doubled)
-        with _Float64():
+        with _Float64():  # type: ignore[no-untyped-call]
             return run(*args, **kwargs)
 
     return call
@@ -35,7 +35,7 @@ def in_float16(module: Callable[..., Any]) -> Callable[..., Any]:
     """Every operator computes in float32, on operands and to results that 16 bits hold."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        with _Float16():
+        with _Float16():  # type: ignore[no-untyped-call]
             return module(*args, **kwargs)
 
     return call
@@ -47,7 +47,7 @@ def _call_with(
     return torch.func.functional_call(module, stored, args, kwargs)
 
 
-class _Float64(hooks.TorchDispatchMode):
+class _Float64(hooks.TorchDispatchMode):  # type: ignore[no-untyped-call]
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.name()
         if func.is_view or hooks.is_mutating(func):
@@ -64,7 +64,7 @@ class _Float64(hooks.TorchDispatchMode):
         return pytree.tree_map(_doubled, func(*args, **kwargs))
 
 
-class _Float16(hooks.TorchDispatchMode):
+class _Float16(hooks.TorchDispatchMode):  # type: ignore[no-untyped-call]
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.is_view or hooks.is_mutating(func):
             return func(*args, **(kwargs or {}))
