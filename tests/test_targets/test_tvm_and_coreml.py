@@ -4,15 +4,19 @@ import sys
 
 import coremltools as ct
 import numpy as np
+import onnx
 import pytest
 import torch
 import torch.nn.functional as F
+import tvm
 from support.capturing import as_module
 from support.converting import along, convert, noise, same, trouble
 from support.stock_tvm import STOCK_CASES, exports, stock_is_right
 from torch import nn
 
 import anypad.coreml
+import anypad.onnx
+import anypad.tvm
 from anypad.conversion import pipeline
 from anypad.lowering.report import Status
 from anypad.targets import target_named
@@ -103,3 +107,33 @@ def test_token_ids_stay_integers_on_core_ml(way):
     kind = model.get_spec().description.input[0].type.multiArrayType
     assert kind.dataType == kind.INT32
     assert evaluate(program_of(model), [ids.numpy()])[0].tolist() == [[1, 50257, 2049]]
+
+
+@pytest.mark.parametrize("way", ["export", "trace"])
+def test_a_sum_of_a_mask_stays_an_integer_on_core_ml(way):
+    module, mask = as_module(lambda m: F.pad((m > 0).sum(-1), (1, 0))), torch.ones(1, 2051).int()
+    capture = torch.export.export if way == "export" else torch.jit.trace
+    inputs, ios = [ct.TensorType(shape=mask.shape)], ct.target.iOS17
+    program = capture(module, (mask,))
+    model = anypad.coreml.convert(program, inputs=inputs, minimum_deployment_target=ios)
+    assert evaluate(program_of(model), [mask.numpy()])[0].tolist() == [0, 2051]
+
+
+def test_tvm_keeps_the_factor_of_add_and_sub():
+    def scaled(x):
+        return torch.add(x, x.sin(), alpha=3), torch.sub(x, 2, alpha=0.5), x.add(x, alpha=-2)
+
+    assert convert(scaled, "tvm", noise(2, 5)).report.ok
+
+
+def test_tvm_takes_a_guarded_file_and_unnamed_axes_of_different_lengths():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 19]>
+        g (float[?, ?, n] x) => (float[?, ?, ?] y) <int64[6] w = {0, 0, 4, 0, 0, 4}>
+        { y = Pad<mode = "reflect">(x, w) }""")
+    guarded = anypad.onnx.fix(model, "onnxruntime", dims={"n": (8, 64)}).model
+    built = tvm.compile(anypad.tvm.from_onnx(guarded), "llvm")
+    main = tvm.relax.VirtualMachine(built, tvm.cpu())["main"]
+    x = noise(2, 3, 9)
+    assert same(main(tvm.runtime.tensor(x.numpy())).numpy(), F.pad(x, (4, 4), "reflect"))
+    with pytest.raises(Exception, match="axis 2 of x must be from 8 to 64"):
+        main(tvm.runtime.tensor(noise(2, 3, 7).numpy()))

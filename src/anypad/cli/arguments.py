@@ -40,13 +40,15 @@ def _sizes(found: re.Match[str]) -> Sizes:
 
 
 def parse_targets(texts: Sequence[str]) -> list[str]:
-    if not (names := parse_names(texts)) and texts:
+    names = parse_names(texts)
+    if texts and not names:
         raise PadError("--target is empty; name one, such as onnxruntime")
     return names
 
 
 def parse_target(texts: Sequence[str]) -> str:
-    if len(names := parse_targets(texts)) != 1:
+    names = parse_targets(texts)
+    if len(names) != 1:
         raise PadError(f"got the targets {brief(names)}; give one, and run again for each other")
     return names[0]
 

@@ -118,8 +118,18 @@ def convert(
         report = replace(
             built.report, notes=(*built.report.notes, "Not verified: nothing was run.")
         )
-    if doubts := [each for each in report.findings if each.status is not Status.RUNS]:
-        words = ": ".join(filter(None, (doubts[0].source or doubts[0].where, doubts[0].reason)))
-        more = f"; the report has {len(doubts) - 1} more" * (len(doubts) > 1)
-        warnings.warn(words + more, PadWarning, stacklevel=2)
+    _warn_of_doubts(report)
     return Converted(report, built) if static is False else StaticConverted(report, built)
+
+
+def _warn_of_doubts(report: Report) -> None:
+    from anypad.capture import hooks
+
+    doubts = [finding for finding in report.findings if finding.status is not Status.RUNS]
+    if not doubts:
+        return
+    words = ": ".join(filter(None, (doubts[0].source or doubts[0].where, doubts[0].reason)))
+    if len(doubts) > 1:
+        words += f"; the report has {len(doubts) - 1} more"
+    with hooks.exclusive():  # A converter in another thread silences every warning as it runs.
+        warnings.warn(words, PadWarning, stacklevel=3)

@@ -47,4 +47,4 @@ class Acceptance:
 
 
 def noted(names: tuple[str, ...]) -> tuple[str, ...]:
-    return (f"Accepted by the user, and not proved: {', '.join(names)}.",) * bool(names)
+    return (f"Accepted by the user, and not proved: {', '.join(names)}.",) if names else ()

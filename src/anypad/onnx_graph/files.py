@@ -55,8 +55,8 @@ def load(source: Source) -> Loaded:
     if isinstance(source, Loaded):
         return source
     if isinstance(source, onnx.ModelProto):
-        if lack := _lack(source):
-            raise PadError(f"the model has no {lack}")
+        if _missing_part(source):
+            raise PadError(f"the model has no {_missing_part(source)}")
         return Loaded(with_valid_text(source))
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"a model is an onnx.ModelProto or a path, not a {type(source).__name__}")
@@ -152,7 +152,7 @@ def _parse(path: Path) -> onnx.ModelProto:
         if "depth" in str(error).lower():
             raise PadError("its graphs nest deeper than protobuf reads (about 30)") from None
     else:
-        if not _lack(proto):
+        if not _missing_part(proto):
             return proto
     # Every writer starts with field 1, the IR version.
     if data.startswith(b"\x08"):
@@ -160,7 +160,7 @@ def _parse(path: Path) -> onnx.ModelProto:
     raise PadError("it is not an ONNX model; give a binary .onnx file")
 
 
-def _lack(proto: onnx.ModelProto) -> str:
+def _missing_part(proto: onnx.ModelProto) -> str:
     if not proto.HasField("graph"):
         return "graph"
     if proto.ir_version <= 0:
@@ -191,7 +191,8 @@ def _span(tensor: onnx.TensorProto, folder: Path | None) -> _Span:
         raise PadError(f"{what} cannot be found from a model in memory; give the model's path")
     if os.path.isabs(location) or os.path.normpath(location).split(os.sep)[0] == os.pardir:
         raise PadError(f"{what} is outside the model's folder; save the data beside the model")
-    if not os.path.isfile(file := folder / location):
+    file = folder / location
+    if not os.path.isfile(file):
         raise PadError(f"{what} is missing; put it beside the model")
     try:
         needed = -(-math.prod(tensor.dims) * ir.DataType(tensor.data_type).bitwidth // 8)
@@ -200,7 +201,8 @@ def _span(tensor: onnx.TensorProto, folder: Path | None) -> _Span:
         offset = length = needed = -1
     if offset < 0 or not 0 <= needed <= length:
         raise PadError(f"{what} has a wrong offset, length or type; export the model again")
-    if (size := file.stat().st_size) < offset + length:
+    size = file.stat().st_size
+    if size < offset + length:
         raise PadError(
             f"{what} has {size:,} bytes, but {offset + length:,} are needed; copy it again"
         )
@@ -212,7 +214,8 @@ def _chunks(span: _Span) -> Iterator[bytes]:
         file.seek(span.offset)
         for done in range(0, span.length, _CHUNK):
             size = min(_CHUNK, span.length - done)
-            if len(chunk := file.read(size)) < size:
+            chunk = file.read(size)
+            if len(chunk) < size:
                 raise PadError(f"{span.file.name!r} shrank while it was read")
             yield chunk
 

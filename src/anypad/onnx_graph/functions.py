@@ -52,7 +52,8 @@ class Functions:
         depth = nodes = pads = 0
         for node in graph if len(path) <= DEEPEST_NESTING else ():
             inner = [self._measure(body, (*path, None)) for body in bodies(node)]
-            if (key := node.op_identifier()) in self._model.functions:
+            key = node.op_identifier()
+            if key in self._model.functions:
                 if key in path:
                     raise PadError(f"the function {brief(key[1])} calls itself, which ONNX forbids")
                 if key not in self._extents:

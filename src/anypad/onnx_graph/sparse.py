@@ -24,7 +24,8 @@ def to_ir(proto: onnx.ModelProto) -> ir.Model:
                 inputs = {value.name for value in body.input}
                 for tensor in reversed(body.sparse_initializer):
                     # The default of an input must not define that name a second time.
-                    name = _PACKED * (tensor.values.name in inputs) + tensor.values.name
+                    name = tensor.values.name
+                    name = _PACKED + name if name in inputs else name
                     body.node.insert(0, helper.make_node("Constant", [], [name]))
                     body.node[0].attribute.append(helper.make_attribute(_INITIALIZER, tensor))
                 del body.sparse_initializer[:]

@@ -1,4 +1,4 @@
-"""The ONNX targets: torch's exporter, and then `fix`."""
+"""Convert a captured program for any ONNX target: torch's exporter, and then `fix`."""
 
 import operator
 import re

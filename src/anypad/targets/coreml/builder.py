@@ -1,4 +1,4 @@
-"""A pad written in MIL operators."""
+"""Write a pad in MIL operators."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -76,6 +76,11 @@ def _widened(width: Size) -> Size:
     return int(max(high, 0)) if high - max(low, 0) <= _MOST_WASTE else SYMBOLS.maximum(width, 1)
 
 
+def _from_the_start(bound: Any, length: Size) -> Any:
+    is_from_the_end = isinstance(bound, int) and bound < 0
+    return SYMBOLS.maximum(length + bound, 0) if is_from_the_end else bound
+
+
 def _crop(pads: list[AxisPad]) -> list[Step]:
     active = PadSpec(tuple(pads)).active
     return [Step(Rung.CROP, PadSpec(active))] if active else []
@@ -99,12 +104,7 @@ class MilBuilder:
         # corrupts a flexible model in `materialize_dynamic_shape_mlmodel`. `x[-1:]` is spared.
         if not is_static(x.shape[axis]) and (start, stop) != (-1, None):
             length = self.sizes.shape(x)[axis]
-            start, stop = (
-                SYMBOLS.maximum(length + bound, 0)
-                if isinstance(bound, int) and bound < 0
-                else bound
-                for bound in (start, stop)
-            )
+            start, stop = _from_the_start(start, length), _from_the_start(stop, length)
         others = [i != axis for i in range(x.rank)]
         return mb.slice_by_index(
             x=x,

@@ -1,4 +1,4 @@
-"""One call of coremltools, with anypad's operators and passes in place."""
+"""Call coremltools, with anypad's operators and passes in place."""
 
 import copy
 import inspect
@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import coremltools as ct
 import torch
 
+from anypad.capture.hooks import exclusive
 from anypad.capture.programs import Captured, input_nodes
 from anypad.core.errors import PadWarning
 from anypad.lowering.report import Finding
@@ -36,15 +37,16 @@ def convert(model: Any, *arguments: Any, **options: Any) -> Any:
     cannot see every such case: `verify` compares the result with the eager module.
     """
     options |= dict(zip(_POSITIONAL, arguments, strict=False))
-    if isinstance(model, torch.export.ExportedProgram):
-        captured, shapes = hazards.read_export(model, options.get("inputs"))
-        conversion = of_captured(captured, **options)
-        found = [*conversion.hazards, *hazards.broken_guards(captured, shapes)]
-    else:
-        conversion = _run(model, **options)
-        found = conversion.hazards
-    for hazard in found:
-        warnings.warn(": ".join(filter(None, (hazard.source, hazard.reason))), PadWarning, 2)
+    with exclusive():
+        if isinstance(model, torch.export.ExportedProgram):
+            captured, shapes = hazards.read_export(model, options.get("inputs"))
+            conversion = of_captured(captured, **options)
+            found = [*conversion.hazards, *hazards.broken_guards(captured, shapes)]
+        else:
+            conversion = _run(model, **options)
+            found = conversion.hazards
+        for hazard in found:
+            warnings.warn(": ".join(filter(None, (hazard.source, hazard.reason))), PadWarning, 2)
     return conversion.model
 
 

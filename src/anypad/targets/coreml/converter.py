@@ -1,4 +1,7 @@
-"""Core ML. Its verdicts come from evaluating the final program, so every system gives the same."""
+"""Convert a captured program to Core ML.
+
+Its verdicts come from evaluating the final MIL program, so they are the same on every system.
+"""
 
 import json
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""What no converter can mend: a size that capture froze, and a fill that fp16 cannot hold."""
+"""Find what no converter can mend: a size that capture froze, or a fill too large for fp16."""
 
 import ast
 import itertools
@@ -54,7 +54,8 @@ def read_export(program: Any, inputs: Any) -> tuple[Captured, list[Point]]:
         listed |= hasattr(shape, "shapes")
         lengths = getattr(node.meta.get("val"), "shape", ())
         for length, options in zip(lengths, declared_ends(shape), strict=False):
-            if (symbol := hooks.expr_of(length)).is_Symbol:
+            symbol = hooks.expr_of(length)
+            if symbol.is_Symbol:
                 ends.setdefault(symbol, options)
     hulls = {s: (min(each)[0], max(high for _, high in each)) for s, each in ends.items()}
     ranges = {s: (low, high if high < INT32_MAX else None) for s, (low, high) in hulls.items()}
@@ -110,7 +111,7 @@ def frozen_roundings(traced: Any, pads: Sequence[LoweredPad]) -> Iterator[Findin
 
 def retrace(module: Any, arguments: tuple[Any, ...]) -> tuple[Any, list[str]]:
     """A trace of the module, or None, and the lines where a size becomes a Python value."""
-    with warnings.catch_warnings(record=True) as caught:
+    with hooks.exclusive(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             traced = torch.jit.trace(module, arguments, check_trace=False, strict=False)  # type: ignore[no-untyped-call]

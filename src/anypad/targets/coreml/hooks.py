@@ -3,7 +3,6 @@
 import copy
 import functools
 import importlib
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -12,12 +11,15 @@ from typing import Any, TypeAlias
 import coremltools as ct
 import numpy as np
 
+from anypad.capture.hooks import exclusive
+
 # MIL has no type annotations.
 Var: TypeAlias = Any
 Op: TypeAlias = Any
 
-# coremltools keeps its registries, and the block that is being built, in globals.
-_LOCK = threading.RLock()
+# coremltools keeps its registries, and the block that is being built, in globals. It also traces
+# with torch, so it takes turns by the same lock.
+_LOCK = exclusive()
 
 
 def _attribute(owner: Any, path: str) -> Any:
@@ -103,6 +105,15 @@ class TorchNode:
             raise NotImplementedError(f"PyTorch convert function for op '{self.kind}' is missing")
         self._stock(self._context, self._node)
 
+    def stock_result(self) -> Var:
+        """What coremltools makes of an operator with one result, which is not yet given."""
+        assert self._stock is not None
+        node = copy.copy(self._node)
+        node.name = f"{self.name}_stock"
+        node.outputs = [node.name]
+        self._stock(self._context, node)
+        return self._context[node.name]
+
     def give(self, result: Var) -> None:
         """Make `result` the operator's. An output of the model takes its name from here."""
         if isinstance(result, np.generic):
@@ -166,7 +177,8 @@ def overriding(
 
 def program_of(mlmodel: Any) -> Any:
     """The MIL program that the model was written from, or else the one read back from it."""
-    if (program := _attribute(mlmodel, "_mil_program")) is not None:
+    program = _attribute(mlmodel, "_mil_program")
+    if program is not None:
         return program
     spec = mlmodel.get_spec()
     with building():

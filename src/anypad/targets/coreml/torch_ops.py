@@ -71,6 +71,7 @@ class TorchOps:
             **window_ops(self._zero_pad),
             "constant": self._constant,
             "full": _full,
+            "sum": _sum,
             "lstm.input": lambda node: node.convert_as_traced("lstm", results=3),
             "new_ones": self._new_ones,
             "index_select": self._index_select,
@@ -93,7 +94,8 @@ class TorchOps:
         # coremltools makes floats of some integers, such as `ones_like(ids)`. An export knows.
         if types.is_float(x.dtype) and getattr(node.meta.get("val"), "dtype", None) in _INTEGERS:
             x = mb.cast(x=x, dtype="int32")
-        if (mode := _FIXED_MODES.get(node.kind)) is None:
+        mode = _FIXED_MODES.get(node.kind)
+        if mode is None:
             name = rest[0] if rest else node.keyword("mode") or "constant"
             mode = parse_mode(getattr(name, "val", name))
         sizes = self._sizes_at(node)
@@ -120,7 +122,9 @@ class TorchOps:
         literal = self._constants.get(literal) if isinstance(literal, str) else literal
         if isinstance(literal, int | float):
             return literal
-        return 0 if var is None else var if var.val is None else var.val.item()
+        if var is None:
+            return 0
+        return var if var.val is None else var.val.item()
 
     def _lower(self, node: TorchNode, x: Var, spec: PadSpec, fill: Any) -> Var:
         sizes = self._sizes_at(node)
@@ -237,9 +241,9 @@ def _are_integers(*operands: Var) -> bool:
 def _divide(node: TorchNode) -> None:
     """A rounded quotient of integers stays an integer. coremltools makes it a float."""
     a, b, *rest = node.arguments()
-    rounding = (
-        (rest[0] if rest else node.keyword("rounding_mode")) if node.kind == "div" else "floor"
-    )
+    rounding = "floor"
+    if node.kind == "div":
+        rounding = rest[0] if rest else node.keyword("rounding_mode")
     if rounding is None or not _are_integers(a, b):
         return node.convert_as_stock()
     if getattr(rounding, "val", rounding) == "floor":
@@ -258,6 +262,16 @@ def _clamp(node: TorchNode) -> None:
     for op, limit in given.items():
         x = index_op(op, x, limit)
     return node.give(x)
+
+
+def _sum(node: TorchNode) -> None:
+    """A sum of integers or flags is an integer. coremltools makes it a float, which fp16 rounds."""
+    x, *rest = node.arguments()
+    dtype = rest[-1] if len(rest) in (1, 3) and not node.meta else node.keyword("dtype")
+    if types.is_float(x.dtype) or types.is_complex(x.dtype) or dtype is not None:
+        return node.convert_as_stock()
+    total = node.stock_result()
+    return node.give(mb.cast(x=total, dtype="int32") if types.is_float(total.dtype) else total)
 
 
 def _full(node: TorchNode) -> None:

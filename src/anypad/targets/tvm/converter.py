@@ -1,4 +1,4 @@
-"""TVM, as a shared library that its runtime loads without anypad."""
+"""Convert a captured program to a shared library that TVM's runtime loads without anypad."""
 
 import json
 import os

@@ -52,21 +52,23 @@ def from_exported_program(
     The module refuses those sizes, and all others that the export itself refuses.
     """
     try:
+        from anypad.capture.hooks import exclusive
         from anypad.program.range_guard import checks_of, fed_inputs
         from anypad.targets.tvm import torch_program
     except ModuleNotFoundError as error:
         raise missing_extra("torch", error) from error
 
-    captured = torch_program.read(exported_program)
-    captured.guards.announce(stacklevel=2)
-    module = torch_program.imported(
-        captured,
-        keep_params_as_input,
-        unwrap_unit_return_tuple,
-        no_bind_return_tuple,
-        custom_convert_map,
-        run_ep_decomposition,
-    )
+    with exclusive():
+        captured = torch_program.read(exported_program)
+        captured.guards.announce(stacklevel=2)
+        module = torch_program.imported(
+            captured,
+            keep_params_as_input,
+            unwrap_unit_return_tuple,
+            no_bind_return_tuple,
+            custom_convert_map,
+            run_ep_decomposition,
+        )
     names = [node.name for node in fed_inputs(captured.program)]
     # torch lets an axis with no bounds be empty.
     checks = [c for c in checks_of(captured) if c != input_checks.in_range(c.lengths[0], Range(1))]

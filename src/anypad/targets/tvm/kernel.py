@@ -16,7 +16,7 @@ from anypad.targets.tvm import hooks
 from anypad.targets.tvm.hooks import Expr
 from anypad.targets.tvm.sizes import Sizes, integer
 
-_OPERATORS: dict[IndexOp, Callable[[Expr, Expr], Expr]] = {
+TIR_OPERATORS: dict[IndexOp, Callable[[Expr, Expr], Expr]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -90,7 +90,7 @@ class _Scalars:
         return self._position
 
     def index_op(self, op: IndexOp, a: Expr, b: Expr) -> Expr:
-        return _OPERATORS[op](a, b)
+        return TIR_OPERATORS[op](a, b)
 
     def scalar(self, size: Size) -> Expr:
         return integer(size)

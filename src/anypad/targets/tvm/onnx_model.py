@@ -1,4 +1,4 @@
-"""An ONNX model made ready for TVM's importer: windows mended, pads read, and width nodes gone."""
+"""Prepare an ONNX model for TVM's importer, and convert each Pad when the importer reaches it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -96,10 +96,17 @@ def _mend_windows(model: ir.Model, facts: Analysis) -> bool:
 def _set_inputs(graph: ir.Graph, shapes: Mapping[str, Sequence[Any]]) -> None:
     """The inputs as TVM will see them. It takes one that has a default for a constant."""
     graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
-    for value in graph.inputs:
-        if (given := shapes.get(value.name or "")) is not None:
+    for number, value in enumerate(graph.inputs):
+        given = shapes.get(value.name or "")
+        if given is not None:
             fixed = int | np.integer | tvm.tirx.IntImm
             value.shape = ir.Shape([int(n) if isinstance(n, fixed) else None for n in given])
+        elif value.shape is not None:  # TVM would take all the unnamed axes for one length.
+            value.shape = ir.Shape([_named(n, number, axis) for axis, n in enumerate(value.shape)])
+
+
+def _named(length: Any, number: int, axis: int) -> Any:
+    return length if isinstance(length, int) or length.value else f"input{number}_axis{axis}"
 
 
 @dataclass(frozen=True)
@@ -121,8 +128,10 @@ class _Pad:
             value: Any = 0
         elif fill is None:
             value = pad.node.attributes.get_float("value", 0.0)
+        elif facts[fill].constant is None:
+            value = fill
         else:
-            value = fill if (constant := facts[fill].constant) is None else constant
+            value = facts[fill].constant
         if pad.site is None:
             listed = pad.node.attributes.get_ints("pads") or ()
             return _Pad(pad, given or list(listed), axes, value, {}, {}, {})
@@ -191,7 +200,8 @@ class _Conversion:
             if count < 0:
                 raise self._unreadable(f"the length of {brief(value.name)} is not known")
         # Pads that share a tensor of widths share its variables, so their lengths are equal.
-        if (key := (value.name, "read")) not in self._values:
+        key = value.name, "read"
+        if key not in self._values:
             self._values[key] = read(self._builder, x, count)
         reading = self._values[key]
         if not any(reading.step.same_as(step) for step in self._writer.steps):

@@ -72,7 +72,8 @@ class PadWriter:
                     f"an axis is empty or cropped away, so mode '{pad.mode}' has nothing to copy"
                 )
                 self.refuse(cause, (stop, start), (1, size))
-        if excess := [c for c in self._too_many(result) if not _is_false(c)]:
+        excess = [condition for condition in self._too_many(result) if not _is_false(condition)]
+        if excess:
             self._faults[f"its result has more than {MOST_ELEMENTS:,} elements"] = excess
 
     def _too_many(self, shape: Sequence[Size]) -> Iterator[Expr]:

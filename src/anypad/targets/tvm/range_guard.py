@@ -1,6 +1,5 @@
 """Make a Relax module refuse the sizes outside its range, with assertions in its `main`."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,16 +11,7 @@ from anypad.sizes import input_checks
 from anypad.sizes.input_checks import Check, Length, Operator
 from anypad.targets.tvm import hooks
 from anypad.targets.tvm.hooks import Expr
-
-_ON_SIZES = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "floordiv": operator.floordiv,
-    "mod": operator.mod,
-    "min": tirx.min,
-    "max": tirx.max,
-}
+from anypad.targets.tvm.kernel import TIR_OPERATORS
 
 
 def guarded(module: Any, names: Sequence[str], checks: Sequence[Check]) -> Any:
@@ -42,7 +32,7 @@ def guarded(module: Any, names: Sequence[str], checks: Sequence[Check]) -> Any:
 
     def apply(name: Operator, *operands: Any) -> Expr:
         typed = (tirx.IntImm("int64", x) if isinstance(x, int) else x for x in operands)
-        return _ON_SIZES[name](*typed)
+        return TIR_OPERATORS[name](*typed)
 
     builder = relax.BlockBuilder()
     with builder.function("guard", parameters):

@@ -1,4 +1,4 @@
-"""An exported torch program's pads, and the operators that anypad's own pads are exported as."""
+"""Import a torch program into TVM, with anypad's converters for its pads and its sizes."""
 
 from functools import cache, partial
 from typing import Any
@@ -8,6 +8,7 @@ import tvm
 from torch import fx
 from tvm import relax
 
+from anypad.capture.hooks import named_arguments
 from anypad.capture.programs import Captured, read_program
 from anypad.core.errors import brief
 from anypad.core.sizes import is_known
@@ -104,7 +105,8 @@ class _Converters:
         pads = self._pads(node.graph)
         if node not in pads:
             return other(node)
-        return None if (pad := pads[node]) is None else self.pad(pad, node)
+        pad = pads[node]
+        return None if pad is None else self.pad(pad, node)
 
     def index_select(self, stock: Converter, node: Any) -> Expr:
         """TVM's checks no bound, and no index is in bounds once a dynamic axis is empty."""
@@ -154,9 +156,28 @@ class _Converters:
                 dtype = _dtype_name(node.meta["val"].dtype)
                 values[operand] = builder.emit(relax.op.astype(values[operand], dtype))
         try:
-            return stock(node)
+            return self._with_alpha(stock, node)
         finally:
             values |= given
+
+    def _with_alpha(self, stock: Converter, node: Any) -> Expr:
+        """TVM's `add` and `sub` drop the factor of their second operand."""
+        alpha = named_arguments(node).get("alpha", 1)
+        if alpha == 1:
+            return stock(node)
+        builder, dtype = self._scope.builder, _dtype_name(node.meta["val"].dtype)
+
+        def tensor(operand: Any) -> Expr:
+            if not isinstance(operand, fx.Node):
+                return relax.const(operand, dtype)
+            value = self._scope.values[operand]
+            if tvm.ir.is_prim_expr(value):
+                return scalar_tensor(builder, value, dtype)
+            return builder.emit(relax.op.astype(value, dtype))
+
+        a, b = map(tensor, node.args[:2])
+        combine = relax.op.add if node.target.overloadpacket is _aten.add else relax.op.subtract
+        return builder.emit(combine(a, builder.emit(relax.op.multiply(b, tensor(alpha)))))
 
 
 def _fill(value: Any, node: fx.Node) -> Expr:
