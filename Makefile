@@ -14,7 +14,7 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard src/anypad/kernel/*/*.c
 
 .PHONY: demo test fuzz lint sanitize test-arm test-windows test-oldest docs
 .PHONY: test-newest test-gpu bench-gpu
-.PHONY: bench bench-models bench-swin
+.PHONY: bench bench-models bench-swin bench-guard
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -65,6 +65,9 @@ bench-models: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.corpus
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.models
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.conversion
+
+bench-guard: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.range_guard
 
 bench-swin: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.swin

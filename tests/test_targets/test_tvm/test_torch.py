@@ -152,7 +152,7 @@ def test_anypads_own_pads():
         ]
 
     run = check_lengths(pads, fuse=True)
-    with pytest.raises(RuntimeError, match="anypad: cannot run"):
+    with pytest.raises(RuntimeError, match="the size is refused"):
         run(data(1, 2, 0))
 
 
