@@ -106,7 +106,7 @@ def test_an_integer_that_is_used_as_a_size_follows_its_axis_or_varies(size):
 
 def test_the_size_that_a_finding_names_is_run():
     def rare(x):
-        return x * 2 if x.size(-1) == 777 else x + 1
+        return (x * 2, x * 3) if x.size(-1) == 777 else x + 1
 
     with pytest.warns(PadWarning):
         converted = anypad.convert(

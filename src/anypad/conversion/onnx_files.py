@@ -74,9 +74,10 @@ def verify(
     if not 0 < time_limit <= 1e6:
         raise PadError(f"the time limit is {time_limit}; give from 1 to a million seconds")
     before, after = files.load(original), files.load(fixed)
-    # If other sizes are given, the file may rightly run just outside them.
-    guarded = not dims and bool(range_guard.stored(after.proto).ranges)
     dims = range_guard.dims_for(before.proto, after.proto, dims)
+    # If other sizes are given, the file may rightly run just outside them.
+    stored = range_guard.stored(after.proto).ranges
+    guarded = bool(stored) and range_guard.ranges_of(after.proto, dims) == stored
     with Worker(time_limit) as worker:
         return verify_file(
             before, after, backend, worker, inputs=inputs, dims=dims, accept=accept, guarded=guarded
