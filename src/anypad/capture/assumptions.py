@@ -13,11 +13,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from anypad.capture import error_handling, hooks, source_lines
-from anypad.capture.dims import Axis, Sizes, expression, keeping_float_order, to_torch
+from anypad.capture.dims import Axis, Sizes, keeping_float_order, to_torch
 from anypad.capture.hooks import Expr
 from anypad.core.errors import PadWarning
 from anypad.sizes.prover import Point
-from anypad.sizes.simplify import flattened
 
 # torch's functions that choose strides, which no value depends on.
 _LAYOUT = re.compile(
@@ -113,8 +112,7 @@ class Guards:
 
     def _tidied(self, expr: Expr) -> Expr:
         if self._tidy:
-            tidy = flattened(self.sizes.integral(expression(expr)))
-            expr = expr if tidy == expression(expr) else to_torch(tidy)
+            expr = self.sizes.tidied(expr)
         return keeping_float_order(expr)
 
     def ask(self, condition: Expr, source: str) -> bool:

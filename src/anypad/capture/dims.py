@@ -27,6 +27,7 @@ from anypad.sizes.expressions import (
 )
 from anypad.sizes.floats import Integral
 from anypad.sizes.prover import Domain, Point, Span
+from anypad.sizes.simplify import flattened
 from anypad.sizes.symbols import size_of
 
 # What `declarations` notes on a `Dim` or a hint, as an attribute.
@@ -182,6 +183,7 @@ class Sizes:
         self.integral = Integral(self.domain)
         self._numbers = {symbol: axis.length for symbol, axis in self.axis_of.items()}
         self._aliases: dict[Expr, Expr] = {}
+        self._tidied: dict[Any, Any] = {}
 
     def follow_torch(self) -> None:
         """After a capture, torch writes a length that is `4 * d` in a new symbol for `d`."""
@@ -194,6 +196,14 @@ class Sizes:
         """A number, or torch's expression, in the declared symbols and in integers if it can be."""
         expr = expression(number)
         return self.integral(expr.xreplace(self._aliases) if self._aliases else expr)
+
+    def tidied(self, expr: Any) -> Any:
+        """torch's expression, again in torch's functions, with no floats and few quotients."""
+        if expr not in self._tidied:
+            given = from_torch(expr)
+            tidy = flattened(self.integral(given))
+            self._tidied[expr] = expr if tidy == given else to_torch(tidy)
+        return self._tidied[expr]
 
     def symbolic(self, number: Any) -> Size:
         """A number, or the node that computes it, as a size for `Symbols(self.domain)`."""
