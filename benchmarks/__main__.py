@@ -18,7 +18,8 @@ def main() -> None:
         "parts", nargs="*", help=f"any of {', '.join(report.PARTS)}; all by default"
     )
     parts = parser.parse_args().parts or list(report.PARTS)
-    if unknown := set(parts) - set(report.PARTS):
+    unknown = set(parts) - set(report.PARTS)
+    if unknown:
         parser.error(f"there is no part {min(unknown)!r}; choose from {', '.join(report.PARTS)}")
     for part in parts:
         results = {}

@@ -59,6 +59,15 @@ def test_many_tiles(shape, dtype, mode):
     np.testing.assert_array_equal(gradient(grad, spec, shape), want)
 
 
+@pytest.mark.parametrize("mode", [*MODES[1:], ("wrap", "edge")], ids=str)
+@pytest.mark.parametrize("shape", [(4099, 7, 7), (5, 2, 1), (6, 3, 13)])
+@pytest.mark.parametrize("outer", [0, 1])
+def test_small_planes(shape, mode, outer):
+    spec, _ = parse_pad(3, (outer, (1, 1), (1, 2)), [mode] * 3)
+    grad = np.random.default_rng(0).integers(-99, 99, spec.output_shape(shape)).astype("f4")
+    np.testing.assert_array_equal(gradient(grad, spec, shape), scatter_add(grad, spec, shape))
+
+
 @pytest.mark.parametrize("widths", [(1, 1), (6, 0), (-1, 2)])
 @pytest.mark.parametrize("crop_first", [True, False])
 def test_a_large_batch_is_summed_in_streams(widths, crop_first):

@@ -192,7 +192,7 @@ class _Walk:
         constants = tuple(axis.mode for axis in self.axes), self._is_wide(count), self.vector, block
         device = self.read.device
         with torch.cuda.device(device.index if device.type == "cuda" else -1):
-            compiled = _compiled(kernel, dtype, device, type(axes[0]), constants, warps)
+            compiled = _compiled(kernel, dtype, device, constants, warps)
             run = compiled[triton.cdiv(count, block), 1, 1]
         arguments = count, axes, *fills, *constants
 
@@ -236,7 +236,6 @@ def _compiled(
     kernel: Any,
     dtype: torch.dtype,
     device: torch.device,
-    axis_type: Any,
     constants: tuple[Any, ...],
     warps: int,
 ) -> Any:
@@ -244,6 +243,7 @@ def _compiled(
     modes, wide, vector, _ = constants
     long = 2**40 + 1
     number = long if wide else 3
+    axis_type: Any = ForwardAxis if kernel is gpu_kernels.pad else BackwardAxis
     kinds = axis_type.__annotations__.values()
     axis = axis_type(*(number if kind is int else kind(number, number, number) for kind in kinds))
     # Where it may assume alignment, Triton gives each thread neighbours, which a gather scatters.

@@ -38,7 +38,9 @@ def in_reach(x: torch.Tensor) -> bool:
 def typed_view(x: torch.Tensor) -> NDArray[Any]:
     """The memory of `x` as an array. After `x.numpy()`, its storage could never be resized."""
     dtype = numpy_dtype(x.dtype)
-    array = view(x.view(BITS[x.itemsize]) if dtype.type is np.void else x)
+    # DLPack lacks some of the types that NumPy does.
+    is_numpys = dtype.type is not np.void and dtype.type.__module__ == "numpy"
+    array = view(x if is_numpys else x.view(BITS[x.itemsize]))
     return array if array.dtype is dtype else array.view(dtype)
 
 

@@ -85,7 +85,7 @@ class _Pad(torch.autograd.Function):
 
 
 # `Function.apply` adds only support for `torch.func`, under which no kernel runs.
-_apply_pad = super(torch.autograd.Function, _Pad).apply  # type: ignore[misc]
+_apply_pad: Any = super(torch.autograd.Function, _Pad).apply
 
 
 class _Gradient(torch.autograd.Function):

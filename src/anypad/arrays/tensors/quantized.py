@@ -33,12 +33,16 @@ def fill(value: Any, x: torch.Tensor, spec: PadSpec, shape: Sequence[int]) -> to
     real = constant(tensor_fill(value, floats, spec, shape), floats.dtype, x.device).detach()
     if real.isnan().any():
         raise PadError(f"{x.dtype} has no NaN; give a number as the value, or {_WAY_OUT}")
-    # As torch rounds: one fused multiply-add in float32. Its own conversion overflows far out.
     scales = torch.as_tensor(_scales(x), dtype=torch.float32, device=x.device)
-    stored: torch.Tensor = real.double() * scales.reciprocal().double() + _zero_points(x)
-    stored = stored.float().round().double()
+    exact: torch.Tensor = real.double() * scales.reciprocal().double() + _zero_points(x)
+    rounded = exact.float().round().double()
     limits = torch.iinfo(_UNPACKED[x.dtype])
-    return stored.clamp(limits.min, limits.max).to(_UNPACKED[x.dtype])
+    stored = rounded.clamp(limits.min, limits.max).to(_UNPACKED[x.dtype])
+    if _by_channel(x):
+        return stored
+    # torch's builds round a tie in different ways, so ask this one. It overflows far out of range.
+    quantized = torch.quantize_per_tensor(real, x.q_scale(), x.q_zero_point(), x.dtype)
+    return torch.where(stored == rounded, quantized.int_repr(), stored)
 
 
 def like(x: torch.Tensor, stored: torch.Tensor) -> Any:

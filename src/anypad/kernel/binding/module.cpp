@@ -46,7 +46,9 @@ PyObject* try_stack(PyObject*, PyObject* args) {
   }
   Byte element[kLargestScalar] = {};
   if (!is_batch_of(out, arrays) || !read_fill(value, PyArray_DESCR(out), element)) Py_RETURN_FALSE;
-  const auto item = [&](Size index) { return layout_of(as_array(PyTuple_GET_ITEM(arrays, index))); };
+  const auto item = [&](Size index) {
+    return layout_of(as_array(PyTuple_GET_ITEM(arrays, index)));
+  };
   stack(item, halves, element, layout_of(out), nullptr);
   Py_RETURN_TRUE;
 }
