@@ -1,4 +1,4 @@
-"""Time `anypad.pad` on a GPU beside `F.pad` and a copy, and write docs/performance.md's tables."""
+"""Time the Triton kernels on a GPU beside `F.pad` and a copy, for docs/performance.md."""
 
 import os
 import statistics
@@ -88,18 +88,20 @@ def rows(backward: bool) -> Iterator[list[str]]:
 
 
 def main() -> None:
-    parts = {}
-    for part, backward in (("gpu forward", False), ("gpu training", True)):
+    os.environ["ANYPAD_TRITON"] = "1"
+    parts = []
+    for title, backward in (("Forward:", False), ("Forward and backward:", True)):
         copies = "two copies" if backward else "a copy"
-        speed_ups = ["Speed-up over `F.pad`", "Over `ANYPAD_TRITON=0`"]
+        speed_ups = ["Speed-up over `F.pad`", "Over anypad without Triton"]
         head = ["Pad", "In a graph, µs", f"Time over {copies}", *speed_ups]
-        parts[part] = report.table([*head, "From Python, µs", *speed_ups], rows(backward))
-        print(parts[part], end="\n\n", flush=True)
-    parts["gpu machine"] = (
+        table = report.table([*head, "From Python, µs", *speed_ups], rows(backward))
+        print(table, end="\n\n", flush=True)
+        parts += [title, table]
+    parts.append(
         f"Measured on an {torch.cuda.get_device_name()}, with torch {torch.__version__} and "
         f"Triton {version('triton')}."
     )
-    report.rewrite(PAGE, parts)
+    report.rewrite(PAGE, {"gpu": "\n\n".join(parts)})
 
 
 if __name__ == "__main__":

@@ -36,6 +36,9 @@ import pytest
 spec = importlib.util.spec_from_file_location("anypad.kernel._native", sys.argv[1])
 sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 # A sanitizer's report goes to the descriptor, and would be lost if pytest captured that.
-sys.exit(pytest.main(["-q", "--capture=sys", "tests/test_kernel"]))
+options = ["-q", "--capture=sys"]
+# ASan's allocator keeps its lock across a fork, so a child of a busy process can hang in it.
+options.append("-k=not forked_in_the_middle")
+sys.exit(pytest.main([*options, "tests/test_kernel"]))
 PYTHON
 wait $guarded

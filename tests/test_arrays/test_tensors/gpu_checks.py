@@ -22,11 +22,9 @@ DTYPES = [
 EVERY_MODE = [*MODES, *array_types.TWO_MODES]
 
 
-@pytest.fixture(params=["default", "operators"])
+@pytest.fixture(params=["1", "0"], ids=["triton", "operators"])
 def path(request, monkeypatch):
-    monkeypatch.delenv("ANYPAD_TRITON", raising=False)
-    if request.param == "operators":
-        monkeypatch.setenv("ANYPAD_TRITON", "0")
+    monkeypatch.setenv("ANYPAD_TRITON", request.param)
 
 
 def bits(x):
@@ -42,8 +40,8 @@ def layouts(x):
     yield x[:1].expand(3, -1, -1, -1)
 
 
-def test_the_kernels_are_the_default(monkeypatch):
-    monkeypatch.delenv("ANYPAD_TRITON", raising=False)
+def test_the_setting_chooses_the_kernels(monkeypatch):
+    monkeypatch.setenv("ANYPAD_TRITON", "1")
     x = torch.rand(2, 4, 8, 8, device="cuda", requires_grad=True)
     for y in (anypad.pad(x, 1, "wrap"), anypad.compat.torch.pad(x, (1, 1, 1, 1), "reflect")):
         assert y.grad_fn.name() == "_PadBackward"
@@ -93,7 +91,8 @@ def test_any_spec_and_its_gradient_are_the_formulas(kernel, data, shape):
     np.testing.assert_array_equal(x.grad.cpu().numpy().ravel(), sums)
 
 
-def test_second_derivatives_and_a_gradient_with_the_same_bits_each_time():
+def test_second_derivatives_and_a_gradient_with_the_same_bits_each_time(monkeypatch):
+    monkeypatch.setenv("ANYPAD_TRITON", "1")
     x = torch.rand(2, 3, 4, dtype=torch.float64, device="cuda", requires_grad=True)
     assert torch.autograd.gradgradcheck(lambda x: anypad.pad(x, 5, "reflect", axes=(1, 2)) ** 2, x)
     x = torch.rand(8, 16, 9, 9, device="cuda", requires_grad=True)

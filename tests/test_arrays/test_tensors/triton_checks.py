@@ -1,5 +1,7 @@
 """Run by test_triton.py in a process of its own: Triton picks its interpreter on import."""
 
+import marshal
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ from support import strategies
 
 import anypad
 from anypad.arrays import SHORTCUTS, tensors
-from anypad.arrays.tensors import gpu, native
+from anypad.arrays.tensors import gpu, native, shortcut
 from anypad.core.formula import pad_by_formula
 from anypad.core.spec import MODES
 
@@ -94,3 +96,21 @@ def test_offsets_past_32_bits():
     x = torch.empty(2**31 + 1, dtype=torch.uint8, device=DEVICE)[:: 2**30]
     x.copy_(torch.tensor([1, 2, 3]))
     assert anypad.pad(x, 2, "reflect").tolist() == [3, 2, 1, 2, 3, 2, 1]
+
+
+def test_the_remembered_launch_of_a_usual_call():
+    def pad(x, *call):
+        remembered = shortcut._gpu_pad(gpu, gpu.layout_of(x), marshal.dumps(call, 2))
+        return remembered and remembered(x)
+
+    x = torch.rand(2, 4, 3, 3, device=DEVICE).contiguous(memory_format=torch.channels_last)
+    want = torch.nn.functional.pad(x.requires_grad_(), [1, 2, 0, 1], "reflect")
+    got = pad(x, [1, 2, 0, 1], "reflect", 0, None, 0, True)
+    assert torch.equal(got, want) and got.is_contiguous(memory_format=torch.channels_last)
+    torch.testing.assert_close(*(torch.autograd.grad(y, x, want) for y in (got, want)))
+    assert pad(x, {0: (1, 0)}, "constant", -0.0, None, 0, False)[0].signbit().all()
+    # These go to the general path: torch's own memory order, its crop, and two errors.
+    assert pad(x, [1, 1], "circular", 0, None, 0, True) is None
+    assert pad(x, [-1, 1], "reflect", 0, None, 0, True) is None
+    assert pad(x, True, "constant", 0, None, 0, False) is None
+    assert pad(x.byte(), 1, "constant", 300, None, 0, False) is None

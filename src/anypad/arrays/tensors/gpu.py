@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import triton
 
 from anypad.arrays.tensors import gpu_kernels
 from anypad.arrays.tensors.fills import Fill
@@ -40,11 +39,6 @@ def layout_of(x: torch.Tensor) -> Layout:
     if x.numel() and address in (0, x.storage_offset() * x.itemsize):
         raise BufferError("anypad's kernel needs a tensor that has memory")
     return Layout(x.shape, x.stride(), x.dtype, x.device, address % _VECTOR_BYTES == 0)
-
-
-def start_driver() -> None:
-    """Raises an error if Triton cannot run here, as where it finds no C compiler."""
-    triton.runtime.driver.active.get_current_target()
 
 
 def can_pad(dtype: torch.dtype, spec: PadSpec, fills: Sequence[Fill]) -> bool:
@@ -193,7 +187,7 @@ class _Walk:
         device = self.read.device
         with torch.cuda.device(device.index if device.type == "cuda" else -1):
             compiled = _compiled(kernel, dtype, device, constants, warps)
-            run = compiled[triton.cdiv(count, block), 1, 1]
+            run = compiled[-(-count // block), 1, 1]
         arguments = count, axes, *fills, *constants
 
         def launch(source: torch.Tensor, out: torch.Tensor) -> None:

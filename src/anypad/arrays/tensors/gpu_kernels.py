@@ -9,8 +9,11 @@ outermost first. Indices have 64 bits if `WIDE`, and else 32.
 
 from typing import NamedTuple
 
-import triton
-import triton.language as tl
+try:
+    import triton
+    import triton.language as tl
+except ImportError as error:
+    raise ImportError("ANYPAD_TRITON=1 needs Triton: pip install triton, or unset it") from error
 
 
 class Divisor(NamedTuple):

@@ -34,27 +34,15 @@ class Kernel(Protocol):
 def kernel_for(x: torch.Tensor) -> Kernel | None:
     if not in_reach(x):
         return None
-    if x.is_cuda:
-        return _gpu_kernel(x.device, os.environ.get("ANYPAD_TRITON"))
+    if x.is_cuda and os.environ.get("ANYPAD_TRITON") == "1":
+        return _gpu_kernel()
     return cpu if x.is_cpu else None
 
 
 @cache
-def _gpu_kernel(device: torch.device, setting: str | None) -> Kernel | None:
-    """The Triton kernels, where the user asks for them, or else where they are known to run."""
-    is_supported = torch.version.hip is None and torch.cuda.get_device_capability(device) >= (8, 0)
-    if setting == "0" or not (is_supported or setting == "1"):
-        return None
-    try:
-        from anypad.arrays.tensors import gpu
+def _gpu_kernel() -> Kernel:
+    from anypad.arrays.tensors import gpu
 
-        gpu.start_driver()
-    except Exception as error:
-        if setting != "1":  # torch's operators need neither Triton nor a C compiler
-            return None
-        raise ImportError(
-            f"ANYPAD_TRITON=1 needs Triton and a C compiler; install them, or unset it: {error}"
-        ) from error
     return gpu
 
 
