@@ -204,7 +204,10 @@ SEQUENCE_CASES = {
         "lstm": lambda m, x: m.lstm(x.mT)[0],
         "states": lambda m, x: torch.cat(m.lstm(x.mT)[1]).transpose(0, 1),
         "projected": lambda m, x: m.projected(x.permute(2, 0, 1))[1][1][0],
-        "given state": lambda m, x: m.gru(x.permute(2, 0, 1), x[..., -1].reshape(2, 1, 2))[1][1],
+        "given state": lambda m, x: m.gru(
+            x.permute(2, 0, 1),
+            x[..., -1].reshape(2, 1, 2).clone(memory_format=torch.contiguous_format),
+        )[1][1],
     },
 }
 
