@@ -6,13 +6,14 @@ export CI := true
 unexport PYTHONDONTWRITEBYTECODE
 
 GRAPHS ?= 20000
+NETWORKS ?= 200
 SEED ?= 0
 BIN := .venv/bin
 NEWEST_TESTS := tests/test_kernel tests/test_arrays/test_tensors tests/test_compat/test_torch.py \
 	tests/test_torch tests/test_capture
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard src/anypad/kernel/*/*.cpp src/anypad/kernel/*/*.h)
 
-.PHONY: demo test fuzz lint sanitize test-arm test-windows test-oldest docs
+.PHONY: demo test fuzz fuzz-masking lint sanitize test-arm test-windows test-oldest docs
 .PHONY: test-newest test-gpu bench-gpu
 .PHONY: bench bench-models bench-swin bench-guard
 
@@ -24,6 +25,9 @@ test: lint
 
 fuzz: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m support.fuzz $(GRAPHS) $(SEED)
+
+fuzz-masking: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m support.random_networks $(NETWORKS) $(SEED)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

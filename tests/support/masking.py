@@ -50,6 +50,10 @@ def named_results(results):
 def assert_like_alone(module, lead, sizes, gradients=True):
     """Values, zeros past the extent, lengths and gradients, in float64."""
     module = module.double()
+    for (
+        parameter
+    ) in module.parameters():  # A norm starts with a bias of 0, which would hide a leak.
+        parameter.data += 0.1 * torch.randn_like(parameter)
     samples = [torch.randn(*lead, *size, dtype=torch.float64, requires_grad=True) for size in sizes]
     masked = anypad.torch.masked(module, (samples[0],), dynamic_shapes=declared(lead, sizes))
     batch, lengths = padded(samples).requires_grad_(), torch.tensor(sizes)

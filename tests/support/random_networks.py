@@ -4,7 +4,6 @@ import random
 import sys
 
 import torch
-
 from support.masking import Net, assert_like_alone
 from support.masking_cases import SEQUENCE_CASES, SEQUENCE_STEPS, sequence_layers
 

@@ -21,7 +21,9 @@ TIME = Dim("time", min=4, max=24)
 def network():
     torch.manual_seed(0)
     first, second = nn.Conv1d(2, 16, 3, 2, 1), nn.Conv1d(16, 16, 3, padding=1)
-    return nn.Sequential(first, nn.GroupNorm(2, 16), nn.ReLU(), second).eval()
+    norm = nn.GroupNorm(2, 16)
+    nn.init.normal_(norm.bias)
+    return nn.Sequential(first, norm, nn.ReLU(), second).eval()
 
 
 def converted(target, static=True, time=TIME, **options):

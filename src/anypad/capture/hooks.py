@@ -470,3 +470,8 @@ def uses_shapes_spec(module: torch.nn.Module, dynamic_shapes: Any) -> bool:
     """Whether sizes are declared in the way that torch 2.14 added, by argument or by decorator."""
     declared = [getattr(module.forward, "_dynamic_spec", None), *pytree.tree_leaves(dynamic_shapes)]
     return any(type(each).__module__ == "torch.fx.experimental.dynamic_spec" for each in declared)
+
+
+def custom_function_of(step: Any) -> type | None:
+    """The `autograd.Function` that made a node of the backward graph, if one did."""
+    return getattr(step, "_forward_cls", None)

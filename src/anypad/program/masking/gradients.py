@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import BackwardCFunction
 
+from anypad.capture import hooks
 from anypad.capture.hooks import pytree
 from anypad.capture.state import preserved
 from anypad.core.errors import PadError
@@ -25,11 +25,11 @@ def lost_gradient(module: nn.Module, args: Any, kwargs: Any) -> str:
     steps = [x.grad_fn for x in pytree.tree_leaves(results) if isinstance(x, Tensor)]
     seen = {None, *steps}
     for step in filter(None, steps):
+        function = hooks.custom_function_of(step)
         # anypad's own functions are captured as plain operators, with the same gradients.
-        if isinstance(step, BackwardCFunction) and not type(step).__module__.startswith("anypad."):
-            name = type(step).__name__.removesuffix("Backward")
-            return f"{name} has a backward of its own, which a captured program does not hold"
-        earlier = {function for function, _ in step.next_functions} - seen
+        if function is not None and not function.__module__.startswith("anypad."):
+            return f"{function.__name__} has a backward of its own, which a capture does not hold"
+        earlier = {each for each, _ in step.next_functions} - seen
         seen |= earlier
         steps += earlier
     return ""

@@ -9,6 +9,7 @@ import sympy
 import torch
 from torch import Tensor, fx
 
+from anypad.capture.dims import Sizes
 from anypad.capture.programs import Captured, input_nodes
 from anypad.core.errors import PadError
 from anypad.program.masking.arithmetic import OnNumbers, OnTensors
@@ -36,9 +37,12 @@ class Lengths:
             )
         self._source: dict[Expr, PaddedAxis] = {}
         for axis in self.axes:
-            if len(axis.extent.free_symbols) == 1:
+            if _is_line(axis.extent):
                 self._source.setdefault(*axis.extent.free_symbols, axis)
         self.symbols = list(self._source)
+        for axis in self.axes:
+            if not axis.extent.free_symbols <= self._source.keys():
+                raise PadError(f"no input has the sizes that {axis.name} is made of; give it a Dim")
         # Axes that share a Dim have one column. Those that were declared apart have one each.
         declared_apart = len(self.axes) == len(self._sizes.axis_of)
         self.columns = self.axes if declared_apart else list(self._source.values())
@@ -50,7 +54,7 @@ class Lengths:
     def requirements(self) -> list[tuple[Expr, str]]:
         """What the symbols must satisfy, each with its words."""
         sizes, found = self._sizes, []
-        now = {symbol: sizes.read(axis.length) for symbol, axis in sizes.axis_of.items()}
+        now = {symbol: _declared(sizes, axis.length) for symbol, axis in sizes.axis_of.items()}
         for symbol, span in sizes.domain.spans.items():
             name = sizes.axis_of[symbol].name
             low = sympy.Ge(now[symbol], span.low, evaluate=False)
@@ -76,8 +80,8 @@ class Lengths:
         """The largest size of each symbol that the declared range allows."""
         sizes, top = self._sizes, {}
         for symbol, span in sizes.domain.spans.items():
-            extent = sizes.read(sizes.axis_of[symbol].length)
-            if span.high != math.inf and len(extent.free_symbols) == 1:
+            extent = _declared(sizes, sizes.axis_of[symbol].length)
+            if span.high != math.inf and _is_line(extent):
                 (own,) = extent.free_symbols
                 high = int(_inverse(extent, sympy.Integer(int(span.high))))
                 top[own] = min(high, top.get(own, high))
@@ -90,9 +94,21 @@ def _padded_axes(captured: Captured) -> Iterator[PaddedAxis]:
         if isinstance(example, torch.SymInt):
             raise PadError(f"{node.name} is a dynamic integer, and only tensors can be padded")
         for axis, length in enumerate(example.shape if torch.is_tensor(example) else ()):
-            extent = captured.sizes.read(length)
+            extent = _declared(captured.sizes, length)
             if extent.free_symbols:
                 yield PaddedAxis(f"{node.name}.shape[{axis}]", place, axis, extent)
+
+
+def _declared(sizes: Sizes, length: Any) -> Expr:
+    """An axis of multiples is read as `4 * (n // 4)`, which would hide a length that is none."""
+    extent = sizes.read(length)
+    return extent if extent.is_polynomial() else next(iter(sizes.symbols_for(length)), extent)
+
+
+def _is_line(extent: Expr) -> bool:
+    if len(extent.free_symbols) != 1 or not extent.is_polynomial():
+        return False
+    return bool(sympy.degree(extent) == 1)
 
 
 def _inverse(extent: Expr, length: Expr) -> Expr:
@@ -182,7 +198,7 @@ def _largest_sizes(lengths: Lengths) -> Any:
     whole, frame, top = [], [], lengths.top()
     for symbol in lengths.symbols:
         own = (axis for axis in lengths.axes if axis.extent.free_symbols == {symbol})
-        fits = Min(*(_inverse(axis.extent, names[axis]) for axis in own))
+        fits = Min(*(_inverse(axis.extent, names[axis]) for axis in own if _is_line(axis.extent)))
         whole.append(number(fits))
         frame.append(number(Min(fits, top.get(symbol, fits))))
     return finished(graph, (whole, frame))
