@@ -240,7 +240,13 @@ class Guards:
             return not possible
         if condition in self.domain.given:
             return True
-        return hooks.torch_proves(self._shape_env, to_torch(condition))
+        return self._may_ask_torch(condition) and hooks.torch_proves(
+            self._shape_env, to_torch(condition)
+        )
+
+    def _may_ask_torch(self, condition: Expr) -> bool:
+        """torch takes every size to be 2 or more."""
+        return all(self.domain.spans[symbol].low >= 2 for symbol in condition.free_symbols)
 
     def _hold(self, assumption: Assumption) -> None:
         if self.held and not self.operator:
@@ -256,7 +262,7 @@ class Guards:
         answer = bool(self.domain.at_example(question))
         otherwise = self.domain.possible(~question if answer else question)
         if otherwise is None:
-            return NotImplemented
+            return NotImplemented if self._may_ask_torch(question) else None
         return None if otherwise else answer
 
     def _evaluate(

@@ -34,6 +34,7 @@ from anypad.capture.state.values import (
     has_own_state,
     is_users_class,
     is_users_module,
+    stored_items,
 )
 
 CachedFunction: Any = type(functools.cache(abs))
@@ -132,9 +133,8 @@ class Snapshot:
 
     def _visit_dict(self, mapping: dict[Any, Any], prefix: str, shared: bool) -> None:
         self._seen[id(mapping)] = mapping
-        self._open(
-            SavedTable(lambda: mapping, functools.partial(_put, mapping), prefix, shared), shared
-        )
+        read = functools.partial(stored_items, mapping)
+        self._open(SavedTable(read, functools.partial(_put, mapping), prefix, shared), shared)
 
     def _open(self, table: SavedTable, shared: bool) -> None:
         self._tables.append(table)

@@ -41,10 +41,19 @@ def contents_of(value: Any, depth: int = 0) -> Any:
     if isinstance(value, list | tuple | set | collections.deque):
         return [contents_of(item, depth - 1) for item in value] if depth else list(value)
     if depth and isinstance(value, dict):
-        return {key: contents_of(item, depth - 1) for key, item in value.items()}
+        return {key: contents_of(item, depth - 1) for key, item in stored_items(value).items()}
     if depth and has_own_state(value) and hasattr(value, "__dict__"):
         return contents_of(vars(value), depth)
     return value
+
+
+def stored_items(mapping: dict[Any, Any]) -> dict[Any, Any]:
+    """What a dict holds. A subclass may hand out something else, such as a new object each time."""
+    if type(mapping) in (dict, collections.OrderedDict):
+        return mapping
+    ordered = isinstance(mapping, collections.OrderedDict)
+    keys = collections.OrderedDict.keys(mapping) if ordered else dict.keys(mapping)  # type: ignore[arg-type]
+    return {key: dict.__getitem__(mapping, key) for key in keys}
 
 
 def same_values(a: Any, b: Any) -> bool:
@@ -73,7 +82,7 @@ def holds_data(value: Any, depth: int = DEEPEST_DATA) -> bool:
     if isinstance(value, (torch.Tensor, np.ndarray, np.number, int, float, *hooks.SYMBOLIC)):
         return not isinstance(value, bool)
     if isinstance(value, dict):
-        value = list(value.values())
+        value = list(dict.values(value))
     elif has_own_state(value) and hasattr(value, "__dict__"):
         value = list(vars(value).values())
     if not depth or not isinstance(value, list | tuple | set | collections.deque):
