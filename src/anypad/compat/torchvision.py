@@ -64,7 +64,9 @@ def _spec(rank: int, padding: Any, mode: Mode, sizes: Arithmetic) -> PadSpec:
 
 
 def _colour(fill: Any) -> list[Any]:
-    colour = list(fill) if isinstance(fill, (tuple, list)) else [0 if fill is None else fill]
+    if fill is None:
+        return [0]
+    colour = list(fill) if isinstance(fill, (tuple, list)) else [fill]
     if not colour or not all(isinstance(value, numbers.Real) for value in colour):
         raise TypeError(f"fill must be a number, or one for each channel, not {brief(fill)}")
     return colour
