@@ -192,3 +192,21 @@ def test_a_damaged_range_is_an_error(value):
     model.metadata_props.add(key="anypad.dims", value=value)
     with pytest.raises(PadError, match="metadata is damaged"):
         anypad.onnx.check(model, "onnxruntime")
+
+
+def test_the_ways_to_an_error_on_one_thread_of_openvino():
+    import openvino
+
+    core, one_thread = openvino.Core(), {"INFERENCE_NUM_THREADS": 1}
+    fixed = anypad.onnx.fix(padding(), "openvino", dims=DIMS).model
+    model = core.read_model(fixed.SerializeToString())
+    request = core.compile_model(model, "CPU", one_thread).create_infer_request()
+    request.infer([ramp(2, 9)])  # Once OpenVINO raises here, delete this from docs/ranges.md.
+    with pytest.raises(RuntimeError, match=WORDS):
+        request.start_async([ramp(2, 9)])
+        request.wait()
+    model.reshape([2, openvino.Dimension(8, 64)])
+    bounded = core.compile_model(model, "CPU", one_thread)
+    assert bounded([ramp(2, 12)])[0].shape == (2, 20)
+    with pytest.raises(RuntimeError, match=r"8\.\.64"):
+        bounded([ramp(2, 7)])

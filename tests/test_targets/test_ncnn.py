@@ -39,9 +39,27 @@ SHAPES = {3: (1, 2, 7), 4: (1, 2, 6, 7), 5: (1, 2, 5, 6, 7)}
     ],
 )
 def test_each_claim_about_pnnx_and_the_mended_pad(rank, mode, widths, runs, tmp_path):
-    module, x = BehindAConvolution(lambda x: F.pad(x, widths, mode), rank), noise(*SHAPES[rank])
+    assert_claim(lambda x: F.pad(x, widths, mode), rank, runs, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("function", "runs"),
+    [
+        (lambda x: F.pad(x, (1, 1), value=-math.inf), False),
+        (lambda x: F.max_pool2d(x, 2, 2, 1, ceil_mode=True), False),
+        (lambda x: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True), False),
+        (lambda x: F.max_pool2d(x, 3, 2, ceil_mode=True), True),
+        (lambda x: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False), True),
+    ],
+)
+def test_each_claim_about_fills_and_pools(function, runs, tmp_path):
+    assert_claim(function, 4, runs, tmp_path)
+
+
+def assert_claim(function, rank, runs, folder):
+    module, x = BehindAConvolution(function, rank), noise(*SHAPES[rank])
     try:
-        stock_is_right = same(run_ncnn(open_net(stock_ncnn(module, x, tmp_path)), x), module(x))
+        stock_is_right = same(run_ncnn(open_net(stock_ncnn(module, x, folder)), x), module(x))
     except RuntimeError:
         stock_is_right = False
     source = pipeline.of_module(target_named("ncnn"), module, (x,), None, None)
