@@ -81,6 +81,7 @@ docs: .venv/installed
 	$(BIN)/python scripts/support_table.py
 	$(BIN)/python scripts/target_table.py
 	$(BIN)/python scripts/draw_frozen.py
+	$(BIN)/python scripts/draw_leak.py
 	$(BIN)/mkdocs build --strict
 
 .venv-demo/installed: $(BUILD_INPUTS)

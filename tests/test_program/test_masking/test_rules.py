@@ -1,4 +1,4 @@
-"""Each masking rule, and random networks of them: values and gradients against each sample alone."""
+"""Each masking rule, and random networks: values and gradients as for each sample alone."""
 
 import pytest
 import torch
