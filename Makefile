@@ -32,6 +32,7 @@ fuzz-masking: .venv/installed
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 sanitize: .venv/installed
