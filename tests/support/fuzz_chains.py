@@ -18,6 +18,7 @@ from anypad.onnx_graph import files, protos, sparse
 from anypad.onnx_graph.analysis.facts import Dimension
 from anypad.onnx_graph.analysis.ranges import parse_ranges
 from anypad.onnx_graph.frozen import FROZEN
+from anypad.onnx_graph.protos import names_read_by
 from anypad.onnx_graph.reader import read_pads
 from anypad.onnx_graph.reference import graphs
 from anypad.onnx_graph.reference.evaluator import Evaluator
@@ -255,5 +256,5 @@ def _up_to(proto, output):
         if needed.isdisjoint(node.output):
             del part.graph.node[index]
         else:
-            needed.update(graphs.reads(node))
+            needed.update(names_read_by(node))
     return part

@@ -9,8 +9,9 @@ import sympy
 from support.branchy import random_module
 from support.capturing import assert_right
 
+from anypad.sizes.bounds import Span
 from anypad.sizes.expressions import FloorDiv, Max, Min, Mod
-from anypad.sizes.prover import Domain, Span
+from anypad.sizes.prover import Domain
 
 
 @pytest.mark.parametrize("seed", range(16))

@@ -11,7 +11,7 @@ from anypad.core.spec import MODES, AxisPad, PadSpec
 from anypad.lowering.choose import Rung, choose
 from anypad.lowering.emit import emit
 from anypad.lowering.report import Status
-from anypad.lowering.target import RUNS, Site, Target, Verdict
+from anypad.lowering.target import RUNS, Capabilities, Site, Verdict
 from anypad.sizes.symbols import SYMBOLS, substitute, unknown
 
 FILLS = (np.array(-1), np.array(-2))
@@ -78,7 +78,7 @@ def nothing(site):
 @settings(max_examples=400)
 @given(
     st.data(),
-    st.builds(Target, st.sampled_from([nothing, only_constant_growth]), *[st.booleans()] * 3),
+    st.builds(Capabilities, st.sampled_from([nothing, only_constant_growth]), *[st.booleans()] * 3),
 )
 def test_every_strategy_gives_the_formula(data, target):
     builder, draw = NumpyBuilder(), data.draw
@@ -113,7 +113,7 @@ def rungs(pad, length, target):
 
 
 def test_a_target_pays_for_what_it_lacks_only_where_something_may_be_empty():
-    able = Target(only_constant_growth)
+    able = Capabilities(only_constant_growth)
     lacking = replace(able, lacks=frozenset({"empty repeat", "empty border"}))
     for low, rung in ((0, Rung.BORDERS), (1, Rung.SLICES)):
         edge = AxisPad(0, 0, unknown("w", low), "edge")
@@ -126,7 +126,7 @@ def test_a_target_pays_for_what_it_lacks_only_where_something_may_be_empty():
 
 
 def test_the_ladder_stops_at_the_first_rung_that_is_proved():
-    target, reflect = Target(only_constant_growth), AxisPad(0, 3, 3, "reflect")
+    target, reflect = Capabilities(only_constant_growth), AxisPad(0, 3, 3, "reflect")
     assert rungs(AxisPad(0, 0, 0), 5, target) == []
     assert rungs(AxisPad(0, 1, -1), 5, target) == [Rung.NATIVE, Rung.CROP]
     assert rungs(reflect, unknown("n", 4), target) == [Rung.SLICES]

@@ -13,7 +13,7 @@ import pytest
 from onnx import numpy_helper
 
 from anypad import PadError
-from anypad.onnx_graph import files
+from anypad.onnx_graph import external_data, files
 
 
 def weighted(scale=1):
@@ -81,7 +81,7 @@ class TestLoad:
         loaded = files.load(write(tmp_path / "m.onnx"))
         assert loaded.folder == tmp_path
         assert not any(tensor.raw_data for tensor in weights(loaded.proto))
-        last = files.embedded(weights(loaded.proto)[-1], loaded.folder)
+        last = external_data.embedded(weights(loaded.proto)[-1], loaded.folder)
         assert numpy_helper.to_array(last).tolist() == values(weighted())[-1]
 
     @pytest.mark.parametrize(

@@ -7,9 +7,10 @@ import pytest
 import sympy
 
 from anypad.sizes import expressions as e
+from anypad.sizes.bounds import Span
 from anypad.sizes.evaluate import Untabulated, evaluate, table
 from anypad.sizes.floats import Integral
-from anypad.sizes.prover import Domain, Span
+from anypad.sizes.prover import Domain
 
 H, W, N = sympy.symbols("h w n", integer=True, positive=True)
 F = e.ToFloat(N)

@@ -11,8 +11,9 @@ import pytest
 import sympy
 import z3
 
+from anypad.sizes.bounds import Span
 from anypad.sizes.expressions import FloorDiv, Max, Min, Mod
-from anypad.sizes.prover import UNKNOWNS, Domain, Span
+from anypad.sizes.prover import UNKNOWNS, Domain
 from anypad.sizes.symbols import SYMBOLS, expression_of, unknown
 
 PYTHON = SimpleNamespace(div=operator.floordiv, mod=operator.mod, max=max, min=min)

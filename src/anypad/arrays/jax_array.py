@@ -17,7 +17,7 @@ from anypad.core.peers import private
 from anypad.core.sizes import INTEGERS, Size, is_known
 from anypad.core.spec import PadSpec
 from anypad.lowering.report import Status
-from anypad.lowering.target import RUNS, Site, Target, Verdict
+from anypad.lowering.target import RUNS, Capabilities, Site, Verdict
 
 _shape_assertion = private("jax._src.export.shape_poly:shape_assertion")
 
@@ -91,7 +91,7 @@ def _lowered(x: Any, fills: Sequence[Any], spec: PadSpec, constants: bool) -> An
     if jax.typeof(x).weak_type:
         # A fill of a strong type would make the result's type strong.
         fills = [jax.lax.full_like(x, fill, shape=fill.shape) for fill in fills]
-    site, target = Site(spec, x.shape, sizes=sizes), Target(native, symbolic_slices=False)
+    site, target = Site(spec, x.shape, sizes=sizes), Capabilities(native, symbolic_slices=False)
     return by_operators(x, site, target, _Builder(jnp, fills))
 
 

@@ -7,13 +7,13 @@ from anypad.lowering.builder import Builder
 from anypad.lowering.choose import choose
 from anypad.lowering.emit import emit
 from anypad.lowering.report import Status
-from anypad.lowering.target import Site, Target, Verdict
+from anypad.lowering.target import Capabilities, Site, Verdict
 
 NO_PAD = Verdict(Status.REFUSED, "the library's own pad does not do this")
-WITHOUT_PAD = Target(lambda _: NO_PAD)
+WITHOUT_PAD = Capabilities(lambda _: NO_PAD)
 
 
-def by_operators(x: Any, site: Site, target: Target, builder: Builder[Any]) -> Any:
+def by_operators(x: Any, site: Site, target: Capabilities, builder: Builder[Any]) -> Any:
     """The result may be `x` or a view of it, if no width is positive."""
     site.spec.output_shape(site.shape, site.sizes)
     narrowed = narrow(site.spec, site.shape)

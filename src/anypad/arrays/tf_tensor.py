@@ -17,7 +17,7 @@ from anypad.core.sizes import INTEGERS, Size, is_known
 from anypad.core.spec import PadSpec
 from anypad.lowering.builder import IndexOp
 from anypad.lowering.choose import one_bounce
-from anypad.lowering.target import RUNS, Site, Target, Verdict
+from anypad.lowering.target import RUNS, Capabilities, Site, Verdict
 
 # The highest rank for which TensorFlow has both pads and their gradients.
 _MOST_AXES = 5
@@ -87,7 +87,7 @@ def pad(x: Any, spec: PadSpec, fills: Sequence[Any], out: Any = None) -> Any:
     # A length that is known must stay known, so the pad waits for the checks and does not use them.
     checks = [n for n in lengths_that_suffice(spec, lengths, sizes) if tf.is_tensor(n)]
     with tf.control_dependencies(checks):
-        site, target = Site(spec, lengths, sizes=sizes), Target(native, symbolic_slices=False)
+        site, target = Site(spec, lengths, sizes=sizes), Capabilities(native, symbolic_slices=False)
         y = tf.identity(by_operators(x, site, target, _Builder(cast)))
     y.set_shape([n if is_known(n) else None for n in padded])
     return y

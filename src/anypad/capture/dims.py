@@ -16,6 +16,7 @@ from anypad.arrays.tensors.size_expressions import FUNCTIONS, from_torch
 from anypad.capture import hooks
 from anypad.capture.hooks import Expr
 from anypad.core.sizes import Size
+from anypad.sizes.bounds import Span
 from anypad.sizes.emit import emit
 from anypad.sizes.expressions import (
     FloorDiv,
@@ -26,7 +27,7 @@ from anypad.sizes.expressions import (
     with_parts,
 )
 from anypad.sizes.floats import Integral
-from anypad.sizes.prover import Domain, Point, Span
+from anypad.sizes.prover import Domain, Point
 from anypad.sizes.simplify import flattened
 from anypad.sizes.symbols import size_of
 

@@ -76,7 +76,7 @@ def read_program(
     found += [Assumption(read(c), "", not dynamic_shapes) for c in _conditions(program, inputs)]
     for node in program.graph.find_nodes(op="call_function", target=hooks.ASSERT_SCALAR):
         if isinstance(asserted := node.args[0], fx.Node):
-            line = source_lines.user_line(node.meta.get("stack_trace"))
+            line = source_lines.line_of(node)
             found.append(Assumption(read(asserted.meta["val"]), line))
     for assumption in found:
         if guards.sizes.knows(assumption.condition):

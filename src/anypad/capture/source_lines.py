@@ -13,9 +13,8 @@ import sympy
 import torch
 
 from anypad.capture.hooks import EXPORTERS
+from anypad.core.stack_traces import frames_in
 
-# torch.export writes `File "path", line 3`, and torch.jit writes `path(3): function`.
-_FRAME = re.compile(r'^\s*File "(.+)", line (\d+)|^(.+)\((\d+)\): ', re.MULTILINE)
 _LIBRARIES = [Path(__file__).parent.parent, *(Path(m.__path__[0]) for m in (torch, numpy, sympy))]
 _LAYERS = str(Path(torch.nn.__path__[0]))
 _BRANCHES = str(Path(__file__).parent / "branches")
@@ -103,17 +102,18 @@ def is_layer(frames: list[FrameType]) -> bool:
 
 def user_frames(stack: str | None) -> list[tuple[str, int]]:
     """The files and lines of a recorded stack that are the user's, innermost first."""
-    matches = list(_FRAME.finditer(stack or ""))
-    if matches and matches[0][1]:
-        matches.reverse()
-    frames = [(match[1] or match[3], int(match[2] or match[4])) for match in matches]
-    users = [frame for frame in frames if is_users(frame[0])]
-    in_files = [frame for frame in users if frame[0] != "<string>"]
+    users = [(path, line) for path, line in frames_in(stack or "") if is_users(path)]
+    in_files = [(path, line) for path, line in users if path != "<string>"]
     return in_files or users
 
 
 def user_line(stack: str | None) -> str:
     return next((f"{path}:{line}" for path, line in user_frames(stack)), "")
+
+
+def line_of(node: torch.fx.Node) -> str:
+    """The user's `file:line` that a node came from, or "" if torch recorded none."""
+    return user_line(node.meta.get("stack_trace"))
 
 
 @cache

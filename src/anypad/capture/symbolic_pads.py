@@ -9,14 +9,13 @@ import torch
 
 from anypad.api import pad
 from anypad.capture.dims import Sizes, expression
+from anypad.compat.torch import MODE_NAMES
 from anypad.sizes.evaluate import Untabulated
 from anypad.sizes.expressions import Max
 from anypad.sizes.simplify import select, simplest
 
 if TYPE_CHECKING:
     from anypad.capture.branches.proxy import Step
-
-_TORCH_MODES = {"constant": "constant", "edge": "replicate", "reflect": "reflect"}
 
 
 def padded(x: torch.Tensor, steps: Sequence["Step"]) -> torch.Tensor:
@@ -41,10 +40,11 @@ def _pad(x: torch.Tensor, widths: dict[int, tuple[Any, Any]], mode: Any, fill: A
     count = x.ndim - min(widths)
     if mode != "constant":  # torch copies along the last three axes at most, after one or two
         count = max(count, x.ndim - 2)
-        if mode not in _TORCH_MODES or count > min(3, x.ndim - 1):
+        if mode not in ("edge", "reflect") or count > min(3, x.ndim - 1):
             return pad(x, widths, mode)
     flat = [width for i in range(count) for width in widths.get(x.ndim - 1 - i, (0, 0))]
-    return torch.nn.functional.pad(x, flat, _TORCH_MODES[mode], None if repr(fill) == "0" else fill)
+    is_default_fill = type(fill) is int and fill == 0
+    return torch.nn.functional.pad(x, flat, MODE_NAMES[mode], None if is_default_fill else fill)
 
 
 def closed_widths(sizes: Sizes, x: torch.Tensor, flat: Sequence[Any]) -> list[Any]:

@@ -74,7 +74,7 @@ def fix(
         ),
     ] = None,
     inputs: Inputs = None,
-    time_limit: TimeLimit = 600,
+    time_limit: TimeLimit = Options.time_limit,
     overwrite_input: Annotated[
         bool, typer.Option("--overwrite-input", help="Let OUT be MODEL itself.")
     ] = False,
@@ -126,7 +126,7 @@ def verify(
     dim: Dims = None,
     accept: Accepted = None,
     inputs: Inputs = None,
-    time_limit: TimeLimit = 600,
+    time_limit: TimeLimit = Options.time_limit,
     as_json: Json = False,
 ) -> None:
     """Run a model on the target, against the original's meaning.

@@ -12,9 +12,11 @@ from anypad.core.arguments import is_sequence, other_call, parse_integer
 from anypad.core.errors import PadError, brief, in_context
 from anypad.core.fills import check_bare
 from anypad.core.sizes import Arithmetic, Size
-from anypad.core.spec import AxisPad, Mode, PadSpec
+from anypad.core.spec import MODES, AxisPad, Mode, PadSpec
 
 Pair = tuple[Size, Size]
+OWN_MODES: dict[str, Mode] = {mode: mode for mode in MODES}
+"""For a peer that names the modes as anypad does."""
 
 
 def is_numpy(x: Any) -> bool:

@@ -9,18 +9,18 @@ import numpy as np
 from anypad.arrays import backend_for, is_backend, is_instance, numpy_subclass
 from anypad.arrays.recording import is_recorded, opaque, record
 from anypad.compat import _numpy_modes
-from anypad.compat._common import Pair, as_array, assigned, is_numpy, run, spec_of
+from anypad.compat._common import OWN_MODES, Pair, as_array, assigned, is_numpy, run, spec_of
 from anypad.compat._request import Request, Unsayable, call, literal, names_by_mode
 from anypad.core.arguments import is_sequence, parse_axes
 from anypad.core.errors import PadError, brief
 from anypad.core.fills import check_bare
 from anypad.core.sizes import INTEGERS, Arithmetic, is_known
-from anypad.core.spec import MODES, AxisPad, Mode, PadSpec
+from anypad.core.spec import AxisPad, Mode, PadSpec
 from anypad.kernel import try_pad
 
 __all__ = ["pad"]
 
-COPYING: dict[str, Mode] = {mode: mode for mode in MODES}
+COPYING: dict[str, Mode] = OWN_MODES
 KEYWORDS = {
     "constant": "constant_values",
     "edge": None,

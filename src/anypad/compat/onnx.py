@@ -6,16 +6,14 @@ import numpy as np
 
 from anypad.arrays import backend_for
 from anypad.arrays.recording import one_call
-from anypad.compat._common import as_array, integers, is_single, named_mode, run
+from anypad.compat._common import OWN_MODES, as_array, integers, is_single, named_mode, run
 from anypad.compat._request import Request, Unsayable, call, literal, names_by_mode
 from anypad.core.arguments import parse_axes
 from anypad.core.errors import PadError, brief
 from anypad.core.sizes import INTEGERS, Arithmetic
-from anypad.core.spec import MODES, AxisPad, Mode, PadSpec
+from anypad.core.spec import AxisPad, PadSpec
 
 __all__ = ["pad"]
-
-_MODES: dict[str, Mode] = {mode: mode for mode in MODES}
 
 
 @one_call
@@ -31,7 +29,7 @@ def pad(
 
 
 def _spec(rank: int, pads: Any, axes: Any, name: Any, sizes: Arithmetic) -> PadSpec:
-    mode = named_mode(name.decode() if isinstance(name, bytes) else name, _MODES)
+    mode = named_mode(name.decode() if isinstance(name, bytes) else name, OWN_MODES)
     listed = list(range(rank)) if axes is None else parse_axes(axes, rank)
     flat, count = integers(pads, "pads", sizes), len(listed)
     if len(flat) != 2 * count:
@@ -54,7 +52,7 @@ def read(shape: tuple[int, ...], widths: Any, mode: Any, value: Any) -> Request:
 
 
 def spell(request: Request) -> str:
-    mode = request.mode_name(names_by_mode(_MODES, "symmetric"))
+    mode = request.mode_name(names_by_mode(OWN_MODES, "symmetric"))
     for pad in request.spec.active:
         kept = request.kept(pad)
         if mode != "constant" and kept < 1:

@@ -107,7 +107,7 @@ def _in_tensorflow(tf: Any, x: Any, spec: PadSpec, fills: tuple[Any], name: str 
     checks = [
         tf.debugging.Assert(width >= 0, ["paddings must be non-negative"])
         for pad in spec.axes
-        for width in (pad.before, pad.after)
+        for width in pad.widths
         if not is_known(width)
     ]
     with tf.control_dependencies(checks):

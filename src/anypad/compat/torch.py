@@ -33,6 +33,8 @@ MODES: dict[str, Mode] = {
     "circular": "wrap",
     "symmetric": "symmetric",
 }
+MODE_NAMES = names_by_mode(MODES, "symmetric")
+"""torch's name for each mode that it has."""
 PAD_FIRST: tuple[Mode, ...] = ("reflect", "edge")
 _OPERATORS = {"reflect": "reflection_pad", "replicate": "replication_pad"}
 
@@ -158,7 +160,7 @@ def read(shape: tuple[int, ...], widths: Any, mode: Any, value: Any) -> Request:
 
 
 def spell(request: Request) -> str:
-    mode = request.mode_name(names_by_mode(MODES, "symmetric"), pad_first=PAD_FIRST)
+    mode = request.mode_name(MODE_NAMES, pad_first=PAD_FIRST)
     flat = [width for pair in request.pairs[request.first_axis :][::-1] for width in pair]
     if mode != "constant" and len(flat) > 6:
         raise Unsayable(f"pads only the last three axes in mode '{mode}'")

@@ -9,17 +9,15 @@ import numpy as np
 from anypad.arrays import backend_for, is_instance
 from anypad.arrays.recording import one_call
 from anypad.compat import _torch_limits
-from anypad.compat._common import Pair, as_array, integers, named_mode, run, spec_of
+from anypad.compat._common import OWN_MODES, Pair, as_array, integers, named_mode, run, spec_of
 from anypad.compat._request import Request, Unsayable, call, literal, names_by_mode
 from anypad.compat.torch import PAD_FIRST, cast, laid_out
 from anypad.core.arguments import is_sequence
 from anypad.core.errors import PadError, brief
 from anypad.core.sizes import INTEGERS, Arithmetic
-from anypad.core.spec import MODES, Mode, PadSpec
+from anypad.core.spec import Mode, PadSpec
 
 __all__ = ["pad"]
-
-_MODES: dict[str, Mode] = {mode: mode for mode in MODES}
 
 
 @one_call
@@ -27,7 +25,7 @@ def pad(img: Any, padding: Any, fill: Any = 0, padding_mode: str = "constant") -
     """torchvision's `functional.pad`, for a PIL image or an array of shape (..., height, width)."""
     if not isinstance(padding_mode, str):
         raise TypeError(f"padding_mode must be a string, not {brief(padding_mode)}")
-    mode = named_mode(padding_mode, _MODES)
+    mode = named_mode(padding_mode, OWN_MODES)
     if is_instance(img, "PIL.Image", "Image"):
         return _pad_picture(img, padding, _colour(fill), mode)
     for kind in ("BoundingBoxes", "KeyPoints"):
@@ -97,12 +95,12 @@ def _pad_picture(picture: Any, padding: Any, colour: list[Any], mode: Mode) -> A
 
 
 def read(shape: tuple[int, ...], widths: Any, mode: Any, value: Any) -> Request:
-    spec = _spec(len(shape), widths, named_mode(mode, _MODES), INTEGERS)
+    spec = _spec(len(shape), widths, named_mode(mode, OWN_MODES), INTEGERS)
     return Request(shape, spec, (_over_channels(_colour(value)),))
 
 
 def spell(request: Request) -> str:
-    mode = request.mode_name(names_by_mode(_MODES, "wrap"), pad_first=PAD_FIRST)
+    mode = request.mode_name(names_by_mode(OWN_MODES, "wrap"), pad_first=PAD_FIRST)
     rank = len(request.shape)
     if rank < 2 or request.first_axis < rank - 2:
         raise Unsayable("pads only the last two axes of an image")

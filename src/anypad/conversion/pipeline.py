@@ -66,7 +66,7 @@ def of_program(
     """Without an example, the program's own is brought to a declared size."""
     captured = read_program(program, dynamic_shapes, ranges)
     for name, node in state_of(program).items():
-        line = source_lines.user_line(node.meta.get("stack_trace"))
+        line = source_lines.line_of(node)
         captured.guards.note_unknown(state_reason(name), line)
     return Source(target, captured, Examples(captured, example), program.module())
 

@@ -55,6 +55,10 @@ class AxisPad:
         return self.mode, self.mode_after or self.mode
 
     @property
+    def widths(self) -> tuple[Size, Size]:
+        return self.before, self.after
+
+    @property
     def has_fill(self) -> bool:
         return "constant" in self.modes
 
@@ -111,6 +115,11 @@ class PadSpec:
     def active(self) -> tuple[AxisPad, ...]:
         """The pads that change their axis."""
         return tuple(pad for pad in self.axes if not pad.idle)
+
+    @property
+    def widths(self) -> list[Size]:
+        """Both widths of each pad that changes its axis."""
+        return [width for pad in self.active for width in pad.widths]
 
     def output_shape(self, shape: Sequence[Size], sizes: Arithmetic = INTEGERS) -> tuple[Size, ...]:
         """The result's shape. Raises PadError where the sizes known now allow no result."""

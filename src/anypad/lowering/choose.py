@@ -6,7 +6,7 @@ from typing import assert_never
 
 from anypad.core.sizes import Size, is_known, is_zero
 from anypad.core.spec import AxisPad, PadSpec
-from anypad.lowering.target import Site, Target
+from anypad.lowering.target import Capabilities, Site
 
 
 class Rung(Enum):
@@ -41,7 +41,7 @@ class Strategy:
         return ", then ".join(parts) or "remove it: it does nothing"
 
 
-def choose(site: Site, target: Target) -> Strategy:
+def choose(site: Site, target: Capabilities) -> Strategy:
     """Pick each axis's cheapest rung. Raises PadError if the known sizes allow no result."""
     pads = site.spec.active
     if any(is_zero(length) for length in site.spec.output_shape(site.shape, site.sizes)):
@@ -107,7 +107,7 @@ def one_bounce(pad: AxisPad, length: Size) -> Size | None:
             assert_never(pad.mode)
 
 
-def _rung(pad: AxisPad, site: Site, target: Target) -> Rung:
+def _rung(pad: AxisPad, site: Site, target: Capabilities) -> Rung:
     if _runs(site, target, (pad,)):
         return Rung.NATIVE
     widths = pad.before, pad.after
@@ -124,7 +124,7 @@ def _rung(pad: AxisPad, site: Site, target: Target) -> Rung:
     return Rung.BORDERS
 
 
-def _is_one_slice(pad: AxisPad, width: Size, site: Site, target: Target) -> bool:
+def _is_one_slice(pad: AxisPad, width: Size, site: Site, target: Capabilities) -> bool:
     """Whether a border of this width needs no gather."""
     if pad.mode == "edge":
         return _can_repeat(width, site, target)
@@ -148,13 +148,13 @@ def _may_vanish(pad: AxisPad, grow: AxisPad, site: Site) -> bool:
     return not proves(start + 1, stop) and not proves(1, pad.output_length(length, site.sizes))
 
 
-def _can_slice(pad: AxisPad, target: Target) -> bool:
+def _can_slice(pad: AxisPad, target: Capabilities) -> bool:
     if "slice" in target.lacks:
         return False
     return target.symbolic_slices or is_known(pad.before, pad.after)
 
 
-def _can_repeat(width: Size, site: Site, target: Target) -> bool:
+def _can_repeat(width: Size, site: Site, target: Capabilities) -> bool:
     if is_known(width) and width <= 1:
         return True
     if "repeat" in target.lacks:
@@ -162,7 +162,7 @@ def _can_repeat(width: Size, site: Site, target: Target) -> bool:
     return "empty repeat" not in target.lacks or site.sizes.proves(1, width)
 
 
-def _runs(site: Site, target: Target, pads: tuple[AxisPad, ...]) -> bool:
+def _runs(site: Site, target: Capabilities, pads: tuple[AxisPad, ...]) -> bool:
     if any(pad.mode_after for pad in pads):  # no target's own pad has a mode for each side
         return False
     return target.native(replace(site, spec=PadSpec(pads))).runs

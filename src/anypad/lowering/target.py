@@ -1,6 +1,6 @@
 """Describe what a target can do, as a function from a pad and its data to a verdict."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -24,12 +24,16 @@ class Site:
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether a target runs one operator right, and if not, why."""
+
     status: Status
     reason: str = ""
     name: str = ""
     """The name that a user gives to `accept` to clear it. Empty if it cannot be cleared."""
     unmeasured: bool = False
     """See `Finding.unmeasured`."""
+    slow: bool = False
+    """The operator is right, but a rewrite of it runs faster."""
 
     @property
     def runs(self) -> bool:
@@ -49,7 +53,9 @@ which is valid where the whole result is empty.
 
 
 @dataclass(frozen=True)
-class Target:
+class Capabilities:
+    """The operators that a target has for writing a pad."""
+
     native: Callable[[Site], Verdict]
     """Whether the target's own pad operator gives the right result for this site."""
     symbolic_slices: bool = True
@@ -69,6 +75,14 @@ def need(site: Site, low: Size, high: Size, status: Status, effect: str, cause: 
     if found is Status.CONDITIONAL:
         return Verdict(found, f"{effect} if {cause}")
     return Verdict(found, f"{effect}: {cause}")
+
+
+def unless_cropping(
+    site: Site, widths: Iterable[Size], status: Status, effect: str
+) -> Iterator[Verdict]:
+    """The verdict on each width, for a target that fails on a negative one."""
+    for width in widths:
+        yield need(site, 0, width, status, effect, "a width is negative")
 
 
 def status_unless(sizes: Arithmetic, low: Size, high: Size, status: Status) -> Status:

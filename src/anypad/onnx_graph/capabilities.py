@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import onnx_ir as ir
 
-from anypad.lowering.target import Operator, Site, Target, Verdict, worst
+from anypad.lowering.target import Capabilities, Operator, Site, Verdict, worst
 from anypad.onnx_graph.analysis.walk import Analysis
 from anypad.onnx_graph.backend import Backend, has_run_time_widths, refused
 from anypad.onnx_graph.reader import Spelling
@@ -21,7 +21,7 @@ def capabilities_of(
     width_operators: frozenset[str],
     merged: Callable[[Site], Verdict],
     facts: Analysis,
-) -> Target:
+) -> Capabilities:
     """`merged` judges a native Pad in this place, beside the operators around it."""
     # ONNX Runtime's optimiser drops an Expand to the length 0, once sizes are fixed.
     lacks: set[Operator] = {"empty repeat", "empty border"}
@@ -40,7 +40,7 @@ def capabilities_of(
         yield from backend.precautions(part)
         yield merged(part)
 
-    return Target(
+    return Capabilities(
         native=lambda part: worst(faults(part)),
         symbolic_slices=not backend.static_graph and facts.opset >= _FIRST_COMPUTED_SLICE,
         sliced_borders=not backend.static_graph,

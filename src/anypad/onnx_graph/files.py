@@ -2,25 +2,22 @@
 
 import contextlib
 import itertools
-import math
 import os
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import onnx
-import onnx_ir as ir
 from google.protobuf.message import DecodeError, EncodeError  # type: ignore[import-untyped]
 
 from anypad import saving
-from anypad.core.errors import PadError, brief
+from anypad.core.errors import PadError
+from anypad.onnx_graph import external_data
 from anypad.onnx_graph.protos import copy_of, external_tensors, tensors, with_valid_text
 
 _LARGEST_PROTO = 2**31 - 1
-_CHUNK = 2**22
-_PAGE = 4096
 _OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer, not the model; run `git lfs pull`",
     b"PK\x03\x04": "a zip archive, such as a torch file; unpack it, or export the model to ONNX",
@@ -42,12 +39,6 @@ class Loaded:
 
 
 Source: TypeAlias = onnx.ModelProto | Loaded | str | os.PathLike[str]
-
-
-class _Span(NamedTuple):
-    file: Path
-    offset: int
-    length: int
 
 
 def load(source: Source) -> Loaded:
@@ -123,16 +114,6 @@ def serialize(proto: onnx.ModelProto) -> bytes | None:
     return None
 
 
-def embedded(tensor: onnx.TensorProto, folder: Path | None) -> onnx.TensorProto:
-    """The tensor itself, or a copy that holds its external data."""
-    if tensor.data_location != onnx.TensorProto.EXTERNAL:
-        return tensor
-    data = b"".join(_chunks(_span(tensor, folder)))
-    return onnx.TensorProto(
-        name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=data
-    )
-
-
 def _parse(path: Path) -> onnx.ModelProto:
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
@@ -173,7 +154,7 @@ def _data_files(proto: onnx.ModelProto, path: Path) -> list[Path]:
     homes = path.parent.resolve(), path.resolve().parent
     found: dict[Path, None] = {}
     for tensor in external_tensors(proto):
-        file = _span(tensor, path.parent).file
+        file = external_data.span_of(tensor, path.parent).file
         if file not in found and not any(file.resolve().is_relative_to(home) for home in homes):
             raise PadError(
                 f"its data file {file.name!r} is a link that leaves the model's folder; "
@@ -181,43 +162,6 @@ def _data_files(proto: onnx.ModelProto, path: Path) -> list[Path]:
             )
         found[file] = None
     return list(found)
-
-
-def _span(tensor: onnx.TensorProto, folder: Path | None) -> _Span:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = os.fsdecode(entries.get("location", ""))
-    what = f"the data file {brief(location)} of tensor {brief(tensor.name)}"
-    if folder is None:
-        raise PadError(f"{what} cannot be found from a model in memory; give the model's path")
-    if os.path.isabs(location) or os.path.normpath(location).split(os.sep)[0] == os.pardir:
-        raise PadError(f"{what} is outside the model's folder; save the data beside the model")
-    file = folder / location
-    if not os.path.isfile(file):
-        raise PadError(f"{what} is missing; put it beside the model")
-    try:
-        needed = -(-math.prod(tensor.dims) * ir.DataType(tensor.data_type).bitwidth // 8)
-        offset, length = int(entries.get("offset") or 0), int(entries.get("length") or needed)
-    except (TypeError, ValueError):
-        offset = length = needed = -1
-    if offset < 0 or not 0 <= needed <= length:
-        raise PadError(f"{what} has a wrong offset, length or type; export the model again")
-    size = file.stat().st_size
-    if size < offset + length:
-        raise PadError(
-            f"{what} has {size:,} bytes, but {offset + length:,} are needed; copy it again"
-        )
-    return _Span(file, offset, length)
-
-
-def _chunks(span: _Span) -> Iterator[bytes]:
-    with span.file.open("rb") as file:
-        file.seek(span.offset)
-        for done in range(0, span.length, _CHUNK):
-            size = min(_CHUNK, span.length - done)
-            chunk = file.read(size)
-            if len(chunk) < size:
-                raise PadError(f"{span.file.name!r} shrank while it was read")
-            yield chunk
 
 
 def _write(loaded: Loaded, out: Path, draft: Path, inputs: Collection[Path]) -> None:
@@ -244,18 +188,21 @@ def _write_data_file(loaded: Loaded, path: Path) -> bytes:
     """Returns the bytes of a model that refers to this file for its weights."""
     proto = copy_of(loaded.proto)
     too_large = serialize(proto) is None
-    placed: dict[_Span, tuple[int, int]] = {}
+    placed: dict[external_data.Span, tuple[int, int]] = {}
     with path.open("xb") as file:
         for tensor in tensors(proto):
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                span = _span(tensor, loaded.folder)
+                span = external_data.span_of(tensor, loaded.folder)
                 if span not in placed:
-                    placed[span] = _append(file, _chunks(span), span.length)
-                _point(tensor, path.name, *placed[span])
+                    placed[span] = external_data.append(
+                        file, external_data.chunks(span), span.length
+                    )
+                external_data.point_at(tensor, path.name, *placed[span])
             elif too_large:
                 raw = tensor.raw_data
-                if len(raw) >= _PAGE:
-                    _point(tensor, path.name, *_append(file, iter([raw]), len(raw)))
+                if len(raw) >= external_data.PAGE:
+                    place = external_data.append(file, [raw], len(raw))
+                    external_data.point_at(tensor, path.name, *place)
     data = serialize(proto)
     if data is None:
         raise PadError("the model is over 2 GB without its raw weights")
@@ -264,7 +211,10 @@ def _write_data_file(loaded: Loaded, path: Path) -> bytes:
 
 def _data_name(loaded: Loaded, out: Path, inputs: Collection[Path]) -> str:
     """`OUT.data`, unless that is any file but the weights of the model being replaced."""
-    own = (_span(tensor, loaded.folder).file for tensor in external_tensors(loaded.proto))
+    own = (
+        external_data.span_of(tensor, loaded.folder).file
+        for tensor in external_tensors(loaded.proto)
+    )
     needed = {*inputs, *loaded.sources, *own}
 
     def is_free(path: Path) -> bool:
@@ -283,22 +233,6 @@ def _is_data_of(model: Path, file: Path) -> bool:
         return file.absolute() in load(model).sources[1:]
     except PadError:
         return False
-
-
-def _append(file: BinaryIO, chunks: Iterator[bytes], length: int) -> tuple[int, int]:
-    # Runtimes map large tensors straight from the file, if they start on a page.
-    file.write(bytes(-file.tell() % (_PAGE if length >= _PAGE else 64)))
-    offset = file.tell()
-    file.writelines(chunks)
-    return offset, length
-
-
-def _point(tensor: onnx.TensorProto, location: str, offset: int, length: int) -> None:
-    tensor.ClearField("raw_data")
-    tensor.ClearField("external_data")
-    tensor.data_location = onnx.TensorProto.EXTERNAL
-    for key, value in (("location", location), ("offset", offset), ("length", length)):
-        tensor.external_data.add(key=key, value=str(value))
 
 
 def _cause(error: Any) -> str:

@@ -15,7 +15,7 @@ from anypad.core.spec import AxisPad
 from anypad.lowering.report import Status
 from anypad.lowering.target import Verdict
 from anypad.onnx_graph.analysis import windows
-from anypad.onnx_graph.analysis.reach import Reach
+from anypad.onnx_graph.analysis.affected_sizes import sizes_where
 from anypad.onnx_graph.analysis.walk import Analysis
 from anypad.onnx_graph.reader import OWN_PAD, PadNode
 from anypad.sizes.reals import NotUnderstood
@@ -37,7 +37,6 @@ class _Sign(NamedTuple):
 class Signs:
     def __init__(self, facts: Analysis, model: ir.Model) -> None:
         self._facts = facts
-        self._reach = Reach(facts)
         self._from_torch = model.producer_name == "pytorch"
         self._had_example = _had_example(model)
 
@@ -55,7 +54,7 @@ class Signs:
             if self._from_torch and axis.mode == "reflect":
                 signs.append(_wide_reflect(axis, length))
             for sign in signs:
-                sizes = self._reach.where(sign.margin)
+                sizes = sizes_where(sign.margin, self._facts)
                 if sizes:
                     yield Verdict(Status.UNKNOWN, f"{sign.words} {sizes}; {_WAY_OUT}", sign.name)
 

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from anypad.core.errors import PadError, brief
-from anypad.onnx_graph.analysis.walk import bodies, has_padding
+from anypad.onnx_graph.nodes import bodies, has_padding
 
 DEEPEST_NESTING = 100
 """Of subgraphs and calls of local functions together."""

@@ -48,6 +48,12 @@ class Plan:
     """What the finding says whatever its status."""
     computes_widths: bool = False
     """The rewrite works widths out from a shape, where the model did not."""
+    inlines: bool = False
+    """The model's local functions must be inlined."""
+
+    @property
+    def changes_the_model(self) -> bool:
+        return self.write is not None or self.inlines
 
     def finding(self, fixed: bool) -> Finding:
         verdict = self.after if fixed else self.before
@@ -128,7 +134,7 @@ def without_functions(found: Plan, inside_one: bool) -> Plan:
         return found
     inline = "inline its function" if inside_one else "inline the model's functions"
     fix = _joined((inline, found.fix), ", then ")
-    return replace(found, before=refused("has no local functions"), fix=fix)
+    return replace(found, before=refused("has no local functions"), fix=fix, inlines=True)
 
 
 def _beside_neighbours(pad: PadNode, site: Site, facts: Analysis, backend: Backend) -> Verdict:

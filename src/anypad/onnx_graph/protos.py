@@ -29,6 +29,21 @@ def graphs_in(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
+def names_read_by(node: onnx.NodeProto) -> list[str]:
+    """The values that a node or its subgraphs read."""
+    names = [name for name in node.input if name]
+    for body in graphs_in(node):
+        names += [name for inner in body.node for name in names_read_by(inner)]
+        names += [output.name for output in body.output]
+    return names
+
+
+def required_inputs(graph: onnx.GraphProto) -> list[str]:
+    """The names of the inputs that have no initializer as their default."""
+    defaults = {tensor.name for tensor in graph.initializer}
+    return [value.name for value in graph.input if value.name not in defaults]
+
+
 def tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     for body in bodies(proto):
         attributes = [attribute for node in body.node for attribute in node.attribute]

@@ -20,7 +20,7 @@ import onnx_ir as ir
 from anypad.core.errors import PadError, brief
 from anypad.onnx_graph.analysis.ranges import Dims, Ranges, parse_ranges
 from anypad.onnx_graph.backend import Gate
-from anypad.onnx_graph.protos import bodies, copy_of, graphs_in
+from anypad.onnx_graph.protos import bodies, copy_of, graphs_in, names_read_by
 from anypad.onnx_graph.writing.draft import Draft
 from anypad.onnx_graph.writing.integers import IntegerWriter
 from anypad.sizes import input_checks
@@ -121,7 +121,7 @@ def removed(proto: onnx.ModelProto) -> onnx.ModelProto:
         if node.output and node.output[0].startswith(_PREFIX) and node.output[0] not in needed:
             del graph.node[index]
         else:
-            needed.update(_read_by(node))
+            needed.update(names_read_by(node))
     for table in (graph.value_info, graph.initializer):
         _keep(table, lambda each: each.name in needed or not each.name.startswith(_PREFIX))
     return proto
@@ -271,9 +271,9 @@ def _inputs_that_matter(graph: onnx.GraphProto) -> tuple[list[str], list[str]]:
     live, with_data = {value.name for value in graph.output}, set()
     for node in reversed(graph.node):
         if not live.isdisjoint(node.output):
-            live.update(_read_by(node))
+            live.update(names_read_by(node))
             if node.op_type not in ("Shape", "Size"):
-                with_data.update(_read_by(node))
+                with_data.update(names_read_by(node))
     defaults = {tensor.name for tensor in graph.initializer}
     tensors = [value for value in graph.input if value.type.HasField("tensor_type")]
     tensors.sort(key=lambda value: len(value.type.tensor_type.shape.dim))
@@ -295,13 +295,6 @@ def _common(name: str, a: Range, b: Range) -> Range:
     if both is None:
         raise PadError(f"the model takes {brief(name)} only {a}; give sizes within that range")
     return both
-
-
-def _read_by(node: onnx.NodeProto) -> Iterator[str]:
-    """Its inputs, and all that the graphs inside it read."""
-    yield from node.input
-    for body in graphs_in(node):
-        yield from (name for inner in body.node for name in _read_by(inner))
 
 
 def _rename_uses(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:

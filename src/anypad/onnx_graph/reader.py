@@ -19,7 +19,7 @@ from anypad.onnx_graph.analysis.facts import Fact
 from anypad.onnx_graph.analysis.folding import INTEGER_TYPES
 from anypad.onnx_graph.analysis.ranges import Ranges
 from anypad.onnx_graph.analysis.walk import Analysis
-from anypad.onnx_graph.node_names import name_of, source_of
+from anypad.onnx_graph.nodes import name_of, source_of
 from anypad.onnx_graph.versions import pad_version
 from anypad.sizes.symbols import SYMBOLS
 

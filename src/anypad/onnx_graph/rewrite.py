@@ -16,10 +16,10 @@ from anypad.lowering.target import Verdict
 from anypad.onnx_graph import files, range_guard, sparse
 from anypad.onnx_graph.acceptance import Accept, Acceptance, parse_accept
 from anypad.onnx_graph.analysis.ranges import Dims, parse_ranges
-from anypad.onnx_graph.analysis.walk import has_padding
 from anypad.onnx_graph.backend import Backend
-from anypad.onnx_graph.frozen import FROZEN, Signs
+from anypad.onnx_graph.frozen import Signs
 from anypad.onnx_graph.functions import Functions
+from anypad.onnx_graph.nodes import has_padding
 from anypad.onnx_graph.plan import Plan, plan, without_functions
 from anypad.onnx_graph.protos import copy_of
 from anypad.onnx_graph.range_guard import Guard
@@ -28,8 +28,6 @@ from anypad.onnx_graph.windows.fusing import fuse_same_pads
 from anypad.onnx_graph.windows.plan import plan_window
 from anypad.onnx_graph.windows.reader import read_windows
 from anypad.onnx_graph.writing.edit import Editor
-
-__all__ = ["FROZEN", "Fixed", "check", "fix", "frozen_pads"]
 
 _MOST_ROUNDS = 4
 _FULL_INPUTS = "Assumes that no dynamic axis of an input is empty. A range from 0 says otherwise."
@@ -97,12 +95,12 @@ def fix(
     result, reading = request.read_for(backend)
     plans, report = reading.judge(backend, names, fixed=True)
     for _ in range(_MOST_ROUNDS):
-        if not any(each.fix for each in plans):
+        if not any(each.changes_the_model for each in plans):
             break
         result = _commit(result, reading.model, plans, backend)
         # A rewrite can hide a length from the proof that a later pad runs. Settle that now, so
         # that the result passes `check` and a second `fix` changes nothing.
-        rewritten = any(each.fix and not each.widths_only for each in plans)
+        rewritten = any(each.changes_the_model and not each.widths_only for each in plans)
         if not rewritten or not any(map(has_padding, reading.model.graph.all_nodes())):
             break
         reading = request.read(result)

@@ -6,20 +6,18 @@ from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx.external_data_helper import set_external_data
 
+from anypad.onnx_graph import external_data
 from anypad.onnx_graph.protos import copy_of
 
-# Runtimes map a tensor straight from the file if it starts on a page, and read shapes and other
-# small operands only from the graph.
-_PAGE = 4096
+# Runtimes read shapes and other small operands only from the graph.
 _SMALLEST_SHARED = 1024
 _SAVED_WITH = "anypad.weights"
 
 
 def write(models: Mapping[Path, onnx.ModelProto], data: Path) -> None:
     """Tensors with the same bytes are stored once."""
-    offsets: dict[bytes, int] = {}
+    places: dict[bytes, tuple[int, int]] = {}
     with data.open("xb") as file:
         for path, original in models.items():
             model = copy_of(original)
@@ -28,12 +26,9 @@ def write(models: Mapping[Path, onnx.ModelProto], data: Path) -> None:
                 if len(raw) < _SMALLEST_SHARED:
                     continue
                 digest = hashlib.sha256(raw).digest()
-                if digest not in offsets:
-                    file.write(bytes(-file.tell() % (_PAGE if len(raw) >= _PAGE else 64)))
-                    offsets[digest] = file.tell()
-                    file.write(raw)
-                set_external_data(tensor, data.name, offsets[digest], len(raw))
-                tensor.ClearField("raw_data")
+                if digest not in places:
+                    places[digest] = external_data.append(file, [raw], len(raw))
+                external_data.point_at(tensor, data.name, *places[digest])
             model.metadata_props.add(key=_SAVED_WITH, value=data.name)
             path.write_bytes(model.SerializeToString())
 

@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 from onnx import AttributeProto, GraphProto, SparseTensorProto, helper, numpy_helper
 
-from anypad.onnx_graph import files
+from anypad.onnx_graph import external_data, files
 from anypad.onnx_graph.protos import bodies, copy_of
 
 _PACKED = "anypad.packed."
@@ -69,7 +69,7 @@ def densified(model: files.Loaded) -> files.Loaded:
 
     def dense(tensor: SparseTensorProto) -> onnx.TensorProto:
         values, indices = (
-            numpy_helper.to_array(files.embedded(part, model.folder))
+            numpy_helper.to_array(external_data.embedded(part, model.folder))
             for part in (tensor.values, tensor.indices)
         )
         array = np.full(tensor.dims, "" if values.dtype == object else 0, values.dtype)

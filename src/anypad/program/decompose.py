@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from anypad.capture import hooks
+from anypad.arrays.validation import type_name
 from anypad.capture.programs import Captured, graphs_of, remove_unused_sizes
-from anypad.capture.source_lines import user_line
+from anypad.capture.source_lines import line_of
+from anypad.compat.torch import MODE_NAMES
 from anypad.core.sizes import Size, is_known
 from anypad.core.spec import PadSpec
 from anypad.lowering.builder import IndexOp
@@ -18,13 +19,12 @@ from anypad.lowering.choose import Strategy, choose
 from anypad.lowering.describe import describe
 from anypad.lowering.emit import emit
 from anypad.lowering.report import Finding, Status
-from anypad.lowering.target import Site, Target, Verdict, worst
-from anypad.program.editing import Editor
+from anypad.lowering.target import Capabilities, Site, Verdict, worst
+from anypad.program.editing import Editor, editable
 from anypad.program.read_pads import TorchPad, pads_of
 from anypad.sizes.symbols import Symbols, expression_of
 
 _aten = torch.ops.aten
-_TORCH_MODES = {"edge": "replicate", "reflect": "reflect", "wrap": "circular"}
 _ON_INDICES = {
     **{op: getattr(_aten, op).Tensor for op in ("add", "sub", "mul")},
     "mod": _aten.remainder.Tensor,
@@ -39,7 +39,7 @@ class Rules:
     """What a target's own converter does with torch's pads."""
 
     faults: Callable[[Site], Iterable[Verdict]]
-    """What goes wrong. A verdict that runs, with a reason, asks for a rewrite that is faster."""
+    """What goes wrong, or is slow. Such a pad is rewritten."""
     unrolls: int = 0
     """Up to this width, a flip or a repeat is better written as a concat of single slices."""
 
@@ -52,19 +52,21 @@ class Rules:
         def native(part: Site) -> Verdict:
             return worst(replace(each, status=Status.REFUSED) for each in self._trouble(part))
 
-        return choose(site, Target(native)) if self._trouble(site) else None
+        return choose(site, Capabilities(native)) if self._trouble(site) else None
 
     def _trouble(self, site: Site) -> list[Verdict]:
-        return [verdict for verdict in self.faults(site) if verdict.reason]
+        return [verdict for verdict in self.faults(site) if verdict.slow or not verdict.runs]
 
 
 def site_of(pad: TorchPad, captured: Captured) -> Site:
     sizes, data = captured.sizes, pad.data.meta["val"]
     shape = [sizes.symbolic(n) for n in data.shape]
-    fill = pad.fill or 0 if isinstance(pad.fill, int | float | None) else None
-    dtype = str(data.dtype).removeprefix("torch.")
-    fills = (fill,) * (pad.mode == "constant")
-    return Site(pad.spec(shape, sizes.symbolic), tuple(shape), dtype, fills, Symbols(sizes.domain))
+    fills: tuple[Any, ...] = ()
+    if pad.mode == "constant":
+        is_literal = isinstance(pad.fill, int | float | None)
+        fills = ((pad.fill or 0) if is_literal else None,)
+    spec = pad.spec(shape, sizes.symbolic)
+    return Site(spec, tuple(shape), type_name(data.dtype), fills, Symbols(sizes.domain))
 
 
 def sites(captured: Captured) -> dict[Any, Site]:
@@ -92,7 +94,7 @@ def findings(captured: Captured, rules: Rules, fixed: bool, fix: str = "") -> li
                 status=Status.RUNS if fixed else verdict.status,
                 reason=f"before the fix: {verdict.reason}" if mended else verdict.reason,
                 fix="" if strategy is None else fix or strategy.describe(),
-                source=user_line(node.meta.get("stack_trace")),
+                source=line_of(node),
             )
         )
     return found
@@ -100,19 +102,20 @@ def findings(captured: Captured, rules: Rules, fixed: bool, fix: str = "") -> li
 
 def decomposed(captured: Captured, rules: Rules) -> Captured:
     """A copy in which each pad is one that the target runs right, or plain operators."""
-    captured = replace(captured, program=hooks.with_own_graph(captured.program))
+    captured = editable(captured)
     for graph in graphs_of(captured.program):
         pads, editor = pads_of(graph), Editor(captured, graph)
         replaced: dict[Any, Any] = {}
         for node in editor.walk():
-            if (pad := pads.get(node)) is None:
+            pad = pads.get(node)
+            if pad is None:
                 continue
             site = site_of(pad, captured)
-            if (strategy := rules.strategy(site)) is not None:
+            strategy = rules.strategy(site)
+            if strategy is not None:
                 x = replaced.get(pad.data, pad.data)
-                replaced[node] = editor.replace(
-                    emit(strategy, site, _Builder(editor, pad, rules), x)
-                )
+                padded = emit(strategy, site, _Builder(editor, pad, rules), x)
+                replaced[node] = editor.replace(padded)
         for node in reversed(graph.nodes):
             spare = (node in pads and pads[node] is None) or node.target is _aten.cat.default
             if spare and not node.users:
@@ -132,9 +135,10 @@ class _Builder:
         widths = {pad.axis: (pad.before, pad.after) for pad in spec.axes}
         axes = range(x.meta["val"].ndim - 1, min(self._pad.axes) - 1, -1)
         flat = [self.size(width) for axis in axes for width in widths.get(axis, (0, 0))]
-        if (mode := spec.axes[0].mode) == "constant":
+        mode = spec.axes[0].mode
+        if mode == "constant":
             return self._editor.call(_aten.constant_pad_nd.default, x, flat, self._pad.fill or 0)
-        return self._editor.call(_aten.pad.default, x, flat, _TORCH_MODES[mode])
+        return self._editor.call(_aten.pad.default, x, flat, MODE_NAMES[mode])
 
     def slice(self, x: Any, axis: int, start: Size, stop: Size | None) -> Any:
         length = x.meta["val"].shape[axis]
@@ -173,27 +177,20 @@ class _Builder:
     def indices(self, values: NDArray[np.int64]) -> Any:
         # A program holds no tensor in its graph, so each rising run is a range.
         runs = np.split(values, np.flatnonzero(np.diff(values) != 1) + 1)
-        parts = [self._range(int(run[0]), int(run[-1]) + 1) for run in runs]
+        parts = [self._editor.arange(int(run[-1]) + 1, self._pad.data, int(run[0])) for run in runs]
         return parts[0] if len(parts) == 1 else self._editor.call(_aten.cat.default, parts)
 
     def arange(self, count: Size) -> Any:
-        return self._range(0, self.size(count))
+        return self._editor.arange(self.size(count), self._pad.data)
 
     def index_op(self, op: IndexOp, a: Any, b: Any) -> Any:
         return self._editor.call(_ON_INDICES[op], a, b)
 
     def scalar(self, size: Size) -> Any:
-        return self._editor.call(_aten.full.default, [1], self.size(size), **self._indexing)
+        return self._editor.scalar(self.size(size), self._pad.data)
 
     def size(self, size: Size) -> Any:
         return self._editor.size(expression_of(size))
-
-    def _range(self, start: Any, stop: Any) -> Any:
-        return self._editor.call(_aten.arange.start_step, start, stop, **self._indexing)
-
-    @property
-    def _indexing(self) -> dict[str, Any]:
-        return {"dtype": torch.int64, "device": self._pad.data.meta["val"].device}
 
     def _unrolls(self, width: Size) -> bool:
         return is_known(width) and bool(1 < width <= self._rules.unrolls)

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -87,10 +88,10 @@ class Editor:
             return self.call(function, *operands)
         return function(*operands)
 
-    def arange(self, count: Any, near: fx.Node) -> Any:
-        """The integers from 0, on the device of `near`."""
+    def arange(self, stop: Any, near: fx.Node, start: int = 0) -> Any:
+        """The integers from `start` up to `stop`, on the device of `near`."""
         device = near.meta["val"].device
-        return self.call(_aten.arange.start_step, 0, count, dtype=torch.int64, device=device)
+        return self.call(_aten.arange.start_step, start, stop, dtype=torch.int64, device=device)
 
     def scalar(self, number: Any, near: fx.Node, dtype: torch.dtype = torch.int64) -> Any:
         """A tensor of one element, on the device of `near`."""
@@ -108,7 +109,7 @@ class Editor:
 
     def note_unknown(self, reason: str) -> None:
         """Announce that the present node may be wrong on a target."""
-        self._guards.note_unknown(reason, source_lines.user_line(self._at.meta.get("stack_trace")))
+        self._guards.note_unknown(reason, source_lines.line_of(self._at))
 
     def _note(self, node: fx.Node) -> None:
         value = node.meta.get("val")
@@ -118,3 +119,8 @@ class Editor:
             if isinstance(length, torch.SymInt):
                 for expr in (expression(length), *self.sizes.symbols_for(length)):
                     self._axes.setdefault(expr, (node, axis))
+
+
+def editable(captured: Captured) -> Captured:
+    """A copy whose graph a pass may change. It shares the weights."""
+    return replace(captured, program=hooks.with_own_graph(captured.program))

@@ -3,17 +3,15 @@
 import contextlib
 import operator
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import torch
 from torch import fx
 
-from anypad.capture import hooks
 from anypad.capture.dims import expression
 from anypad.capture.programs import Captured, graphs_of, nodes_of, remove_unused_sizes
-from anypad.capture.source_lines import user_line
+from anypad.capture.source_lines import line_of
 from anypad.lowering.report import Finding, Status
-from anypad.program.editing import Editor
+from anypad.program.editing import Editor, editable
 from anypad.sizes.evaluate import Untabulated
 
 _aten = torch.ops.aten
@@ -26,7 +24,7 @@ def without_floats(captured: Captured, exact_only: bool = False) -> Captured:
     """
     if not any(map(_is_rounded, nodes_of(captured.program))):
         return captured
-    captured = replace(captured, program=hooks.with_own_graph(captured.program))
+    captured = editable(captured)
     sizes = captured.sizes
     for graph in graphs_of(captured.program):
         editor = Editor(captured, graph)
@@ -58,7 +56,7 @@ def rounded_in_float32(nodes: Iterable[fx.Node]) -> Iterator[Finding]:
             status=Status.UNKNOWN,
             reason="it is rounded from floats, which the model holds in float32; "
             "write it with // and %",
-            source=user_line(node.meta.get("stack_trace")),
+            source=line_of(node),
         )
 
 
@@ -72,13 +70,13 @@ def truncated_remainders(captured: Captured) -> Iterator[Finding]:
                 status=Status.CONDITIONAL,
                 reason="it is computed as in C, which is wrong for a negative integer",
                 fix="correct its sign",
-                source=user_line(node.meta.get("stack_trace")),
+                source=line_of(node),
             )
 
 
 def with_floored_remainders(captured: Captured) -> Captured:
     """For a target whose `%` takes the sign of the dividend, as in C."""
-    captured = replace(captured, program=hooks.with_own_graph(captured.program))
+    captured = editable(captured)
     for graph in graphs_of(captured.program):
         editor = Editor(captured, graph)
         for node in editor.walk():

@@ -36,6 +36,10 @@ def fed_inputs(program: ExportedProgram) -> list[fx.Node]:
     return [node for node in nodes if isinstance(node.meta.get("val"), torch.Tensor | torch.SymInt)]
 
 
+def fed_names(program: ExportedProgram) -> list[str]:
+    return [node.name for node in fed_inputs(program)]
+
+
 def checks_of(
     captured: Captured,
     names: Sequence[str] | None = None,

@@ -75,11 +75,13 @@ def pads_of(graph: fx.Graph) -> dict[fx.Node, TorchPad | None]:
 def _decomposed_pads(graph: fx.Graph) -> dict[fx.Node, TorchPad | None]:
     groups = defaultdict(list)
     for node in graph.nodes:
-        if torch.is_tensor(node.meta.get("val")) and (origin := _origin(node)):
+        origin = _origin(node)
+        if origin and torch.is_tensor(node.meta.get("val")):
             groups[origin].append(node)
     found: dict[fx.Node, TorchPad | None] = {}
     for name, nodes in groups.items():
-        if (pad := _recompose(name, nodes)) is not None:
+        pad = _recompose(name, nodes)
+        if pad is not None:
             found |= dict.fromkeys(nodes) | {nodes[-1]: pad}
     return found
 

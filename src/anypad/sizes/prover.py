@@ -21,8 +21,6 @@ from anypad.sizes.evaluate import MOST_SIZES, Table, Untabulated, evaluate, tabl
 from anypad.sizes.expressions import Expr, FloorDiv, Max, Min, Mod, as_python, is_float, with_parts
 from anypad.sizes.polynomials import terms, without_fractions
 
-__all__ = ["UNKNOWNS", "Domain", "Point", "Span"]
-
 Point: TypeAlias = dict[Expr, int]
 """A size for each of some symbols."""
 _SAMPLES = 256

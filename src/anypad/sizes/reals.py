@@ -3,23 +3,19 @@
 This is the one reading of floats: ONNX graphs, Core ML programs and torch's sizes all use it.
 """
 
-import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import sympy
 
 from anypad.core.sizes import Size
-from anypad.sizes.bounds import Interval
 from anypad.sizes.symbols import (
     SYMBOLS,
     Symbolic,
     Symbols,
-    bounds,
     denominator,
     floor,
     size_of,
-    terms,
 )
 
 FLOAT32_EXACT = 2**23
@@ -48,21 +44,6 @@ class Real:
         if constant.is_integer():
             return cls(int(constant))
         return cls(Fraction(constant), whole=False)
-
-    @property
-    def growth(self) -> float:
-        """How many times a length its numerator may be. 0 if float32 is proved to hold it."""
-        numerator = self.ratio()[0]
-        if _fits_float32(bounds(numerator)):
-            return 0
-        growth = 0
-        for scale, factors in terms(numerator):
-            if _fits_float32(bounds(math.prod(factors, start=scale))):
-                continue
-            if len(factors) != 1:
-                return math.inf
-            growth += abs(int(scale))
-        return max(growth, 1)
 
     def ratio(self) -> tuple[Size, int]:
         """A whole numerator and a positive denominator."""
@@ -139,7 +120,3 @@ def _cancelled(dividend: Size, divisor: Symbolic) -> Size:
     if bottom != 1 or denominator(size) > 1:
         raise NotUnderstood
     return size
-
-
-def _fits_float32(interval: Interval) -> bool:
-    return interval[0] > -FLOAT32_EXACT and interval[1] < FLOAT32_EXACT

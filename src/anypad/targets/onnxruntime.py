@@ -8,12 +8,18 @@ from pathlib import Path
 from anypad.core.sizes import Size
 from anypad.lowering.report import Status
 from anypad.lowering.target import Site, Verdict, need
-from anypad.onnx_graph import backend
 from anypad.onnx_graph.analysis.windows import Slide
-from anypad.onnx_graph.backend import COMMON_TYPES, Backend, Session, refused, unless
+from anypad.onnx_graph.backend import (
+    Backend,
+    Session,
+    mode_of,
+    refused,
+)
 from anypad.onnx_graph.reader import Spelling
 from anypad.onnx_graph.windows.ambiguities import DROPS_THE_LAST_WINDOW
 from anypad.onnx_graph.windows.reader import WindowSite
+from anypad.targets.common import onnx_rules
+from anypad.targets.common.onnx_rules import COMMON_TYPES, unless
 
 _SPARSE = "where SAME has a stride past the window"
 _MISINFERS = "may fail or go wrong later, since it infers another length than it computes"
@@ -28,19 +34,19 @@ def faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
         yield refused(f"has no Pad for {site.dtype}")
     if spelling.axes == "int32":
         yield refused("takes no int32 `axes`")
-    yield from backend.wide_reflects(site, Status.REFUSED, "stops with an error")
-    mode = backend.mode_of(site)
+    yield from onnx_rules.wide_reflects(site, Status.REFUSED, "stops with an error")
+    mode = mode_of(site)
     if mode == "wrap":
-        yield from backend.empty_axes(site, Status.REFUSED, "stops with an error")
+        yield from onnx_rules.empty_axes(site, Status.REFUSED, "stops with an error")
         if _is_up_to(1, 30):
             yield from _wide_wraps(site)
     if _is_up_to(1, 23):
         for pad in site.spec.active:
-            yield backend.crop_past_the_end(site, pad, "up to 1.23, stops with an error")
+            yield onnx_rules.crop_past_the_end(site, pad, "up to 1.23, stops with an error")
     if mode != "constant":
         for pad in site.spec.active:
             cause = f"nothing is left of axis {pad.axis}"
-            kept = backend.kept_length(site, pad)
+            kept = onnx_rules.kept_length(site, pad)
             yield need(site, 1, kept, Status.REFUSED, "stops with an error", cause)
 
 
@@ -48,9 +54,9 @@ def _wide_wraps(site: Site) -> Iterator[Verdict]:
     effect = "up to 1.30, gives wrong numbers"
     for pad in site.spec.active:
         if pad.mode == "wrap":
-            kept = backend.kept_length(site, pad)
+            kept = onnx_rules.kept_length(site, pad)
             cause = f"a width on axis {pad.axis} passes the length"
-            for width in (pad.before, pad.after):
+            for width in pad.widths:
                 yield need(site, width, kept, Status.WRONG, effect, cause)
 
 
@@ -64,14 +70,14 @@ def _is_up_to(*release: int) -> bool:
 
 
 def limits(site: Site) -> Verdict:
-    return backend.measured_types(site, {*COMMON_TYPES, "string"}, ("complex64", "complex128"))
+    return onnx_rules.measured_types(site, {*COMMON_TYPES, "string"}, ("complex64", "complex128"))
 
 
 def window_faults(site: WindowSite) -> Iterator[Verdict]:
     if site.dtype == "float64" and (site.op != "MaxPool" or site.opset < 8):
         yield refused(f"has no {site.op} for float64")
     if site.is_pool:
-        yield backend.up_to_three_axes(site)
+        yield onnx_rules.up_to_three_axes(site)
     if site.op == "AveragePool" and site.dequantized and site.states_dilations:
         yield refused("takes no `dilations` on a quantized average")
     if site.long_output_shape:
@@ -103,7 +109,7 @@ def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdi
     elif slide.is_same and _takes_the_fast_pool(site):
         yield unless(site, 0, slide.shortfall(length), Status.REFUSED, f"stops {_SPARSE}")
     elif not site.sizes.proves(0, slide.late_start(length)):
-        yield backend.rounds_up_under_valid(site, slide, length)
+        yield onnx_rules.rounds_up_under_valid(site, slide, length)
 
 
 def _takes_the_fast_pool(site: WindowSite) -> bool:

@@ -10,12 +10,21 @@ import onnx_ir as ir
 from anypad.core.sizes import Size, is_known, is_zero
 from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict, need
-from anypad.onnx_graph import backend
 from anypad.onnx_graph.analysis.windows import Slide
-from anypad.onnx_graph.backend import COMMON_TYPES, NARROW_64, Backend, Session, refused, unless
+from anypad.onnx_graph.backend import (
+    NARROW_64,
+    Backend,
+    Gate,
+    Session,
+    has_run_time_widths,
+    mode_of,
+    refused,
+)
 from anypad.onnx_graph.reader import Spelling
 from anypad.onnx_graph.windows.measured import Extent, MeasuredRegion, unmeasured, widest_padding
 from anypad.onnx_graph.windows.reader import WindowSite
+from anypad.targets.common import onnx_rules
+from anypad.targets.common.onnx_rules import COMMON_TYPES, unless
 
 # The rules for windows come from runs over this region. docs/onnx-support.md shows it.
 _MEASURED = MeasuredRegion(
@@ -30,32 +39,32 @@ _PADS_INTEGERS = "pads a quantized average with the integer 0, and not with the 
 
 
 def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
-    mode = backend.mode_of(site)
+    mode = mode_of(site)
     if mode == "wrap":
         yield refused("has no wrap mode")
     if mode == "reflect":
-        yield from backend.empty_axes(site, Status.REFUSED, "stops with an error")
+        yield from onnx_rules.empty_axes(site, Status.REFUSED, "stops with an error")
     yield from _fill_faults(site, opset)
-    widths = [width for pad in site.spec.active for width in (pad.before, pad.after)]
+    widths = site.spec.widths
     may_crop = not all(site.sizes.proves(0, width) for width in widths)
-    status = Status.WRONG if may_crop or backend.has_run_time_widths(site) else Status.REFUSED
-    yield from backend.wide_reflects(site, status, "fails, or gives wrong numbers")
+    status = Status.WRONG if may_crop or has_run_time_widths(site) else Status.REFUSED
+    yield from onnx_rules.wide_reflects(site, status, "fails, or gives wrong numbers")
     for pad in site.spec.active:
         # It works out bounds for a length ahead of the run, and gets them wrong under a crop.
-        for width in (pad.before, pad.after):
+        for width in pad.widths:
             if spelling.width_operators and not is_known(width):
                 cause = f"a computed width crops axis {pad.axis}"
                 yield need(site, 0, width, Status.REFUSED, "fails", cause)
-        yield backend.crop_past_the_end(site, pad, "may crash")
+        yield onnx_rules.crop_past_the_end(site, pad, "may crash")
 
 
 def _fill_faults(site: Site, opset: int) -> Iterator[Verdict]:
-    if backend.has_run_time_fill(site):
-        if is_known(*site.shape) and not backend.has_run_time_widths(site):
+    if onnx_rules.has_run_time_fill(site):
+        if is_known(*site.shape) and not has_run_time_widths(site):
             yield Verdict(Status.WRONG, "takes a run-time fill for 0")
         else:
             yield Verdict(Status.CONDITIONAL, "takes a run-time fill for 0 if shapes are static")
-    elif "int" in site.dtype and backend.rounds_in_float32(site.fills):
+    elif "int" in site.dtype and onnx_rules.rounds_in_float32(site.fills):
         yield Verdict(Status.WRONG, "rounds an integer fill to float32")
     floats = [fill for fill in site.fills if isinstance(fill, float | np.floating)]
     if opset < 11 and np.isinf(floats).any():
@@ -63,7 +72,7 @@ def _fill_faults(site: Site, opset: int) -> Iterator[Verdict]:
 
 
 def _limits(site: Site) -> Verdict:
-    if any(map(is_zero, site.shape)) and backend.has_run_time_widths(site):
+    if any(map(is_zero, site.shape)) and has_run_time_widths(site):
         return Verdict(Status.UNKNOWN, "may lose the shape of empty data under run-time widths")
     if site.dtype == "float64":
         return Verdict(Status.WRONG, "rounds float64 data to float32, in every operator", NARROW_64)
@@ -74,11 +83,11 @@ def _limits(site: Site) -> Verdict:
             return Verdict(Status.WRONG, fault)
         fault = f"narrows {site.dtype} data: wrong if a value passes int32"
         return Verdict(Status.CONDITIONAL, fault, NARROW_64)
-    return backend.measured_types(site, COMMON_TYPES, ("complex64", "complex128", "string"))
+    return onnx_rules.measured_types(site, COMMON_TYPES, ("complex64", "complex128", "string"))
 
 
 def _window_faults(site: WindowSite) -> Iterator[Verdict]:
-    yield backend.up_to_three_axes(site)
+    yield onnx_rules.up_to_three_axes(site)
     if site.indices and "int" in site.dtype:
         yield Verdict(
             Status.CONDITIONAL, "gives a wrong index if a window holds only the lowest value"
@@ -109,18 +118,18 @@ def _may_miss_the_data(site: WindowSite, slide: Slide, before: Size, length: Siz
 
 
 def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
-    yield backend.rounds_up_under_valid(site, slide, length)
+    yield onnx_rules.rounds_up_under_valid(site, slide, length)
     # Once there are `pads`, its average counts the whole of each window.
     padded = any(each.before or each.after for each in site.slides)
     if not padded:
-        yield backend.scales_a_short_window(site, slide, length)
+        yield onnx_rules.scales_a_short_window(site, slide, length)
     if site.op == "AveragePool" and not site.counts_padding:
         fault = "takes only `pads` that are under the length of an average's window"
         yield unless(site, max(slide.before, slide.after), slide.reach - 1, Status.REFUSED, fault)
     if site.counts_padding and site.zero_point and not all(map(is_zero, slide.stated(length))):
         yield Verdict(Status.WRONG, _PADS_INTEGERS)
     if slide.is_same and site.indices and not is_zero(slide.stated(length)[0]):
-        yield backend.unless_fixed(site, Status.WRONG, "leaves SAME out of a pool with indices")
+        yield onnx_rules.unless_fixed(site, Status.WRONG, "leaves SAME out of a pool with indices")
     if slide.is_same and slide.ceil_mode and site.op == "MaxPool":
         yield unless(site, 0, slide.shortfall(length), Status.WRONG, "rounds up under SAME")
     if not slide.rounds_up:
@@ -137,7 +146,7 @@ def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdi
 
 def _transposed_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
     if slide.output_length is not None:
-        yield backend.unless_fixed(site, Status.WRONG, "does not crop to `output_shape` evenly")
+        yield onnx_rules.unless_fixed(site, Status.WRONG, "does not crop to `output_shape` evenly")
         if slide.auto_pad == "SAME_UPPER":
             fault = "may crop the other side to `output_shape` under SAME_UPPER"
             yield unless(site, slide.excess(length) % 2, 0, Status.WRONG, fault)
@@ -148,12 +157,12 @@ def _transposed_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator
         excess = slide.excess(length)
         yield unless(site, 0, excess, Status.WRONG, "gives too short a result under SAME")
         if not is_zero(excess):
-            yield backend.unless_fixed(site, Status.WRONG, "does not crop under SAME")
+            yield onnx_rules.unless_fixed(site, Status.WRONG, "does not crop under SAME")
 
 
 def _merged(pad: Site, window: WindowSite) -> Verdict:
     """It merges a pad with zeros into the window operator behind it."""
-    if backend.mode_of(pad) != "constant" or pad.fills != (0,) or not pad.spec.active:
+    if mode_of(pad) != "constant" or pad.fills != (0,) or not pad.spec.active:
         return RUNS
     if window.op == "AveragePool" and window.zero_point:
         return Verdict(Status.WRONG, _PADS_INTEGERS)
@@ -170,7 +179,7 @@ def _merged(pad: Site, window: WindowSite) -> Verdict:
     if _loses_the_shape(window):
         fault = f"may give a wrong shape once it is merged into the {window.op}"
         return Verdict(Status.CONDITIONAL, fault)
-    is_measured = backend.pads_within(pad, window, widest_padding)
+    is_measured = onnx_rules.pads_within(pad, window, widest_padding)
     if window.op in ("Conv", "AveragePool") and not is_measured:
         return unmeasured(f"was not measured on a pad this wide merged into a {window.op}")
     return RUNS
@@ -218,7 +227,7 @@ BACKEND = Backend(
     window_faults=_window_faults,
     runs_body=_runs_body,
     runs_functions=False,
-    gate=backend.Gate.INDEX,
+    gate=Gate.INDEX,
     merged=_merged,
     float32_remainders=True,
     empty_gathers=False,

@@ -9,13 +9,17 @@ from collections.abc import Iterator
 from anypad.core.sizes import Size, is_known
 from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict, worst
-from anypad.onnx_graph import backend
 from anypad.onnx_graph.analysis.windows import QUANTIZED, Slide
-from anypad.onnx_graph.backend import FALLS_BACK, Backend, falls_back, unless
+from anypad.onnx_graph.backend import (
+    Backend,
+    mode_of,
+)
 from anypad.onnx_graph.reader import Spelling
 from anypad.onnx_graph.windows.reader import Operand, WindowSite
 from anypad.targets import onnxruntime
+from anypad.targets.common import onnx_rules
 from anypad.targets.common.documented import documented_types, window_doubts
+from anypad.targets.common.onnx_rules import FALLS_BACK, falls_back, unless
 
 _OPERATORS = frozenset({"Concat", "Div", "Gather", "Identity", "Pad", "Reshape"})
 _HIGHEST_RANK = 5
@@ -23,14 +27,14 @@ _LONGEST_AXIS = 16_384
 
 
 def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
-    mode = backend.mode_of(site)
+    mode = mode_of(site)
     if mode not in ("constant", "reflect"):
         yield falls_back(f"no {mode} mode")
     if opset < 11:
         yield falls_back("no Pad before opset 11")
-    yield from backend.run_time_operands(site, spelling)
-    yield from backend.negative_widths(site, FALLS_BACK)
-    yield from backend.wide_reflects(site, Status.REFUSED, FALLS_BACK)
+    yield from onnx_rules.run_time_operands(site, spelling)
+    yield from onnx_rules.negative_widths(site, FALLS_BACK)
+    yield from onnx_rules.wide_reflects(site, Status.REFUSED, FALLS_BACK)
     yield from onnxruntime.faults(site, spelling, opset)
     if any(pad.mode == "reflect" and pad.axis < len(site.shape) - 2 for pad in site.spec.active):
         yield falls_back("reflect works on the last two axes only")
@@ -38,7 +42,7 @@ def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
         yield falls_back("reflect needs fixed sizes")
     if site.dtype not in ("float32", "float16", ""):
         yield falls_back(f"no Pad for {site.dtype}")
-    yield from backend.empty_axes(site, Status.REFUSED, FALLS_BACK)
+    yield from onnx_rules.empty_axes(site, Status.REFUSED, FALLS_BACK)
 
 
 def _operators(site: Site) -> frozenset[str]:
@@ -90,7 +94,7 @@ def _ceil_mode_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[
     """The provider hands `ceil_mode` to Core ML unchecked, so these do not fall back."""
     if slide.is_same or slide.before != slide.after:
         yield Verdict(Status.REFUSED, "takes `ceil_mode` only with the same `pads` on both sides")
-    yield backend.rounds_up_under_valid(site, slide, length)
+    yield onnx_rules.rounds_up_under_valid(site, slide, length)
     if slide.rounds_up and not slide.before:
         fault = "keeps a last window that starts past the data"
         yield unless(site, slide.late_start(length), -1, Status.WRONG, fault)

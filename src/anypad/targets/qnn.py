@@ -8,20 +8,21 @@ import numpy as np
 from anypad.core.sizes import Size, is_known, is_zero
 from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict
-from anypad.onnx_graph import backend
 from anypad.onnx_graph.analysis.windows import Slide
 from anypad.onnx_graph.backend import (
-    FALLS_BACK,
     NARROW_16,
     NARROW_64,
     Backend,
     Session,
-    falls_back,
+    has_run_time_widths,
+    mode_of,
     refused,
 )
 from anypad.onnx_graph.reader import Spelling
 from anypad.onnx_graph.windows.measured import Extent, MeasuredRegion, unmeasured
 from anypad.onnx_graph.windows.reader import WindowSite
+from anypad.targets.common import onnx_rules
+from anypad.targets.common.onnx_rules import FALLS_BACK, falls_back
 
 # The rules for windows come from runs over this region. docs/onnx-support.md shows it.
 _MEASURED = MeasuredRegion(
@@ -36,8 +37,8 @@ _OPERATORS = frozenset({"Concat", "Div", "Expand", "Gather", "Identity", "Pad", 
 
 
 def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
-    mode = backend.mode_of(site)
-    yield from backend.run_time_operands(site, spelling)
+    mode = mode_of(site)
+    yield from onnx_rules.run_time_operands(site, spelling)
     if site.dtype not in _FLOATS:
         yield falls_back(f"no Pad for {site.dtype}")
     if spelling.axes:
@@ -46,12 +47,12 @@ def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
         yield falls_back("no wrap mode")
     if mode != "constant" and len(site.shape) > 4:
         yield falls_back(f"no {mode} mode over rank 4")
-    widths = [width for pad in site.spec.active for width in (pad.before, pad.after)]
+    widths = site.spec.widths
     if mode == "edge" and not all(site.sizes.proves(width, 0) for width in widths):
         yield Verdict(Status.WRONG, "gives other numbers for an edge border")
     if mode == "reflect":
-        yield from backend.negative_widths(site, FALLS_BACK)
-        yield from backend.wide_reflects(site, Status.REFUSED, FALLS_BACK)
+        yield from onnx_rules.negative_widths(site, FALLS_BACK)
+        yield from onnx_rules.wide_reflects(site, Status.REFUSED, FALLS_BACK)
 
 
 def _merged(pad: Site, window: WindowSite) -> Verdict:
@@ -60,7 +61,7 @@ def _merged(pad: Site, window: WindowSite) -> Verdict:
         return unmeasured("gives other numbers for some pads in front of a ConvTranspose")
     if pad.fills != (0,) or window.op not in ("AveragePool", "Conv"):
         return RUNS
-    within_reach = backend.pads_within(pad, window, lambda slide: slide.reach - 1)
+    within_reach = onnx_rules.pads_within(pad, window, lambda slide: slide.reach - 1)
     if window.op == "Conv" and within_reach and not _spans(window, pad.shape):
         return RUNS
     return Verdict(Status.WRONG, f"gives other numbers once it is merged into the {window.op}")
@@ -79,18 +80,18 @@ def _limits(site: Site) -> Verdict:
         return falls_back("the rank is over 5")
     if site.dtype and site.dtype not in (*_FLOATS, "int32", "int64", "bool"):
         return falls_back(f"it does not move {site.dtype} data")
-    if backend.has_run_time_widths(site) and is_known(*site.shape):
+    if has_run_time_widths(site) and is_known(*site.shape):
         return falls_back("the result's shape is not fixed")
     if not is_known(*site.shape):
         return Verdict(Status.CONDITIONAL, f"{FALLS_BACK} unless every size is fixed")
-    if "int" in site.dtype and backend.rounds_in_float32(site.fills):
+    if "int" in site.dtype and onnx_rules.rounds_in_float32(site.fills):
         return Verdict(Status.WRONG, "rounds an integer fill to float32")
     if site.dtype == "int64":
         return Verdict(Status.CONDITIONAL, "narrows int64 data: wrong past int32", NARROW_64)
     fills = [float(fill) for fill in site.fills if fill is not None]
     if site.dtype == "float32" and not all(abs(fill) <= _FLOAT16_MAX for fill in fills):
         return Verdict(Status.WRONG, "computes in 16 bits, where the fill is lost", NARROW_16)
-    return RUNS if site.dtype else backend.measured_types(site, ())
+    return RUNS if site.dtype else onnx_rules.measured_types(site, ())
 
 
 def _window_faults(site: WindowSite) -> Iterator[Verdict]:

@@ -9,13 +9,18 @@ from collections.abc import Iterator
 from anypad.core.sizes import Size, is_zero
 from anypad.lowering.report import Status
 from anypad.lowering.target import Site, Verdict
-from anypad.onnx_graph import backend
 from anypad.onnx_graph.analysis.windows import QUANTIZED, Slide
-from anypad.onnx_graph.backend import Backend, refused, unless
+from anypad.onnx_graph.backend import (
+    Backend,
+    Gate,
+    refused,
+)
 from anypad.onnx_graph.reader import Spelling
 from anypad.onnx_graph.windows.reader import Operand, WindowSite
 from anypad.targets import onnxruntime
+from anypad.targets.common import onnx_rules
 from anypad.targets.common.documented import as_undocumented, documented_types, window_doubts
+from anypad.targets.common.onnx_rules import unless
 
 _HIGHEST_RANK = 8
 
@@ -24,7 +29,7 @@ def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
     # Later releases of the parser take these two, and a rewrite suits every release.
     if not spelling.literal_axes or not spelling.constant_axes:
         yield refused("in some releases, takes only `axes` that are an initializer")
-    yield from backend.negative_widths(site, "is rejected by some releases")
+    yield from onnx_rules.negative_widths(site, "is rejected by some releases")
     if site.dtype == "uint8":
         yield refused("has no Pad for uint8")
     yield from as_undocumented(onnxruntime.faults(site, spelling, opset))
@@ -39,7 +44,7 @@ def _limits(site: Site) -> Verdict:
 def _window_faults(site: WindowSite) -> Iterator[Verdict]:
     if site.op in QUANTIZED:
         yield refused(f"has no {site.op}")
-    yield backend.up_to_three_axes(site)
+    yield onnx_rules.up_to_three_axes(site)
     if site.slides[0].is_same and site.states_pads:
         yield refused("takes no `pads` beside SAME, even of zeros")
     if site.is_pool:
@@ -70,7 +75,7 @@ def _pool_faults(site: WindowSite) -> Iterator[Verdict]:
 
 
 def _pooled_axis_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
-    yield backend.rounds_up_under_valid(site, slide, length)
+    yield onnx_rules.rounds_up_under_valid(site, slide, length)
     if slide.rounds_up:
         fault = "keeps a last window that starts in the padding"
         yield unless(site, slide.late_start(length), -1, Status.WRONG, fault)
@@ -99,7 +104,7 @@ BACKEND = Backend(
     limits=_limits,
     window_faults=_window_faults,
     folds_shapes=True,
-    gate=backend.Gate.VOLUME,
+    gate=Gate.VOLUME,
     carriers={"uint8": "float32"},  # It casts uint8 to and from floats only.
     first_concat=onnxruntime.BACKEND.first_concat,
     load=onnxruntime.load,

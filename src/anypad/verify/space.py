@@ -10,9 +10,10 @@ import numpy as np
 import sympy
 
 from anypad.sizes import evaluate
+from anypad.sizes.bounds import Span
 from anypad.sizes.evaluate import Table, Untabulated
 from anypad.sizes.expressions import Expr
-from anypad.sizes.prover import Domain, Point, Span
+from anypad.sizes.prover import Domain, Point
 from anypad.sizes.ranges import Range
 
 Length: TypeAlias = Any

@@ -18,7 +18,7 @@ from anypad.lowering.builder import IndexOp
 from anypad.lowering.choose import Rung, Step, Strategy, choose
 from anypad.lowering.emit import emit
 from anypad.lowering.report import Status
-from anypad.lowering.target import RUNS, Site, Target, Verdict
+from anypad.lowering.target import RUNS, Capabilities, Site, Verdict
 
 _FLOATS = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
 # The types whose pad torch and ONNX Runtime both have.
@@ -57,9 +57,11 @@ def pad(
     site = Site(spec, tuple(shape), sizes=sizes)
     builder = _Builder(x, fills)
     if hooks.is_tracing():
-        strategy = choose(site, Target(builder.can_pad))
+        strategy = choose(site, Capabilities(builder.can_pad))
     else:
-        strategy = _choose_without_guards(site, Target(builder.can_pad, symbolic_slices=False))
+        strategy = _choose_without_guards(
+            site, Capabilities(builder.can_pad, symbolic_slices=False)
+        )
     with hooks.without_autocast():
         y = emit(strategy, site, builder, x)
     if not strategy.steps or strategy.steps[-1].rung is Rung.CROP:
@@ -67,7 +69,7 @@ def pad(
     return _in_order_of(x, y)
 
 
-def _choose_without_guards(site: Site, target: Target) -> Strategy:
+def _choose_without_guards(site: Site, target: Capabilities) -> Strategy:
     """torch guards on whether a symbolic length is 0 or 1, so make no piece that might be."""
     sizes, steps = site.sizes, []
     # Copying commutes with the pads of other axes, so a crop and copy can go first, in one step.

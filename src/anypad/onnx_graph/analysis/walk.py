@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from anypad.core.errors import PadError, brief
 from anypad.core.sizes import Size
 from anypad.core.spec import LARGEST_SIZE
-from anypad.onnx_graph import files, sparse
-from anypad.onnx_graph.analysis import standard, windows
+from anypad.onnx_graph import external_data, sparse
+from anypad.onnx_graph.analysis import onnx_inference, windows
 from anypad.onnx_graph.analysis.facts import (
     LARGE_DIVISION,
     LARGEST_FOLDED,
@@ -41,6 +41,7 @@ from anypad.onnx_graph.analysis.precision import (
 )
 from anypad.onnx_graph.analysis.ranges import Ranges
 from anypad.onnx_graph.analysis.shapes import DISPUTED, output_shapes
+from anypad.onnx_graph.nodes import bodies, has_padding, is_pad
 from anypad.sizes.expressions import Expr
 from anypad.sizes.polynomials import complexity
 from anypad.sizes.prover import UNKNOWNS
@@ -194,7 +195,7 @@ class Analysis:
             return [_either(*facts) for facts in zip(*branches, strict=False)]
         if list(bodies(node)):
             return [Fact() for _ in node.outputs]
-        facts = standard.infer(node, inputs, self.opset)
+        facts = onnx_inference.infer(node, inputs, self.opset)
         for fact, shape in zip(facts, output_shapes(node, inputs), strict=False):
             fact.shape = tuple(_settled(length) for length in shape)
         first = facts[0]
@@ -241,7 +242,7 @@ class Analysis:
 
     def _load(self, tensor: ir.TensorProtocol) -> NDArray[Any]:
         if isinstance(tensor, ir.ExternalTensor):
-            proto = files.embedded(ir.serde.serialize_tensor(tensor), self._folder)
+            proto = external_data.embedded(ir.serde.serialize_tensor(tensor), self._folder)
             tensor = ir.serde.deserialize_tensor(proto)
         try:
             return np.array(tensor.numpy())
@@ -309,22 +310,6 @@ class Analysis:
         if isinstance(size, Symbolic):
             self.origins[size] = origin
         return size
-
-
-def is_pad(node: ir.Node) -> bool:
-    return node.op_type == "Pad" and node.domain == ""
-
-
-def has_padding(node: ir.Node) -> bool:
-    return is_pad(node) or windows.is_window(node)
-
-
-def bodies(node: ir.Node) -> Iterator[ir.Graph]:
-    for attribute in node.attributes.values():
-        if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
-            yield attribute.as_graph()
-        elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
-            yield from attribute.as_graphs()
 
 
 def _nested(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:

@@ -15,7 +15,8 @@ import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, helper, numpy_helper
 
-from anypad.onnx_graph import files
+from anypad.onnx_graph import external_data, files
+from anypad.onnx_graph.protos import names_read_by
 from anypad.onnx_graph.reference import windows
 from anypad.onnx_graph.reference.graphs import (
     PADDED,
@@ -23,7 +24,6 @@ from anypad.onnx_graph.reference.graphs import (
     Scope,
     attributes,
     kind,
-    reads,
     subgraphs,
 )
 from anypad.onnx_graph.reference.pad import PadRun, apply_pad, read_pad
@@ -86,7 +86,7 @@ class Evaluator:
             else:
                 nodes.append(node)
         stored = {
-            name: numpy_helper.to_array(files.embedded(tensor, self._model.folder))
+            name: numpy_helper.to_array(external_data.embedded(tensor, self._model.folder))
             for name, tensor in tensors.items()
         }
         constants = constants.new_child(stored | {value.name: None for value in graph.input})
@@ -95,7 +95,9 @@ class Evaluator:
         for alone, adjacent in itertools.groupby(nodes, lambda node: kind(node) in runs_here):
             stretch = list(adjacent)
             groups += [[node] for node in stretch] if alone else [stretch]
-        last_use = {name: i for i, group in enumerate(groups) for n in group for name in reads(n)}
+        last_use = {
+            name: i for i, group in enumerate(groups) for n in group for name in names_read_by(n)
+        }
         last_use |= {output.name: len(groups) for output in graph.output}
         steps: list[_Step] = []
         for i, group in enumerate(groups):
@@ -219,7 +221,9 @@ class _Stretch:
         from onnx.reference import ReferenceEvaluator
 
         graph = GraphProto(name="stretch", node=self._nodes)
-        for name in dict.fromkeys(n for node in self._nodes for n in reads(node) if n in values):
+        for name in dict.fromkeys(
+            n for node in self._nodes for n in names_read_by(node) if n in values
+        ):
             constant = self._constants.get(name)
             if constant is not None and (constant.nbytes < _LARGEST_EMBEDDED or _narrow(constant)):
                 graph.initializer.append(numpy_helper.from_array(constant, name))

@@ -11,6 +11,7 @@ from onnx import GraphProto, NodeProto, helper, numpy_helper
 from anypad.onnx_graph import files, protos, sparse
 from anypad.onnx_graph.analysis.windows import OPERATORS
 from anypad.onnx_graph.functions import Functions
+from anypad.onnx_graph.protos import copy_of
 
 Scope: TypeAlias = tuple[tuple[str, str], ...]
 """The way to a subgraph: at each level, the owner's first output and the attribute's name."""
@@ -62,15 +63,6 @@ def padded(graph: GraphProto) -> dict[Place, NodeProto]:
     return {Place(scope, node.output[0]): node for scope, node in found}
 
 
-def reads(node: NodeProto) -> list[str]:
-    """The names that a node or its subgraphs read."""
-    names = [name for name in node.input if name]
-    for _, body in subgraphs(node).values():
-        names += [name for inner in body.node for name in reads(inner)]
-        names += [output.name for output in body.output]
-    return names
-
-
 def only_moves(graph: GraphProto) -> bool:
     """Whether each output element is a copy of an input element, a constant or a size."""
     makers: dict[str, list[NodeProto]] = {}
@@ -104,8 +96,7 @@ def inlined(model: files.Loaded) -> files.Loaded:
 
 def pinned(model: files.Loaded, sizes: Mapping[str, int]) -> files.Loaded:
     """The model with these named axes of its inputs fixed."""
-    proto = onnx.ModelProto()
-    proto.CopyFrom(model.proto)
+    proto = copy_of(model.proto)
     for value in proto.graph.input:
         for dim in value.type.tensor_type.shape.dim:
             if dim.dim_param in sizes:
@@ -117,8 +108,7 @@ def without_chance(model: files.Loaded) -> files.Loaded:
     """The model with a fixed result for each random operator; itself if it has none."""
     if not any(_is_random(node) for body in protos.bodies(model.proto) for node in body.node):
         return model
-    proto = onnx.ModelProto()
-    proto.CopyFrom(model.proto)
+    proto = copy_of(model.proto)
     for body in reversed(list(protos.bodies(proto))):
         nodes: list[NodeProto] = []
         for node in body.node:

@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from anypad.onnx_graph import files, protos
+from anypad.onnx_graph import external_data, files, protos
+from anypad.onnx_graph.protos import copy_of
 from anypad.onnx_graph.reference.graphs import kind, walk
 
 _NARROW = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
@@ -16,11 +16,10 @@ _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 
 def in_float32(model: files.Loaded) -> files.Loaded:
     """The same weights, with no rounding of what is computed. It has no local functions."""
-    proto = onnx.ModelProto()
-    proto.CopyFrom(model.proto)
+    proto = copy_of(model.proto)
     for tensor in protos.tensors(proto):
         if tensor.data_type in _NARROW:
-            array = numpy_helper.to_array(files.embedded(tensor, model.folder))
+            array = numpy_helper.to_array(external_data.embedded(tensor, model.folder))
             tensor.CopyFrom(numpy_helper.from_array(array.astype(np.float32), tensor.name))
     for _, node in walk(proto.graph):
         for attribute in node.attribute:

@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 
-from anypad.core.sizes import is_known
 from anypad.core.spec import PadSpec
 from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict, worst
 from anypad.onnx_graph.acceptance import Acceptance
 from anypad.onnx_graph.analysis.walk import Analysis
 from anypad.onnx_graph.analysis.windows import QUANTIZED
-from anypad.onnx_graph.backend import Backend
+from anypad.onnx_graph.backend import Backend, has_run_time_widths
 from anypad.onnx_graph.plan import Plan, setting_limits
 from anypad.onnx_graph.windows.ambiguities import describe_ambiguities
 from anypad.onnx_graph.windows.equivalents import equivalent_forms
@@ -56,7 +55,7 @@ def plan_window(
             after=worst([limit, obstacle, *pad_limits]),
             fix=writer.describe(),
             write=writer.write,
-            computes_widths=_has_computed_widths(writer.pads),
+            computes_widths=any(map(has_run_time_widths, writer.pads)),
         )
         if obstacle.runs:
             return rewrite
@@ -76,7 +75,3 @@ def _data_of(site: WindowSite) -> Site:
     # target has a quantized convolution is for its window faults to say.
     dtype = site.dtype if site.dtype and site.op not in QUANTIZED else "float32"
     return Site(PadSpec(()), site.shape, dtype, sizes=site.sizes)
-
-
-def _has_computed_widths(pads: list[Site]) -> bool:
-    return not all(is_known(axis.before, axis.after) for pad in pads for axis in pad.spec.axes)

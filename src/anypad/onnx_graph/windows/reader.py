@@ -13,7 +13,7 @@ from anypad.core.spec import AxisPad, PadSpec
 from anypad.lowering.describe import widths_in_words
 from anypad.onnx_graph.analysis.walk import Analysis
 from anypad.onnx_graph.analysis.windows import POOLS, QUANTIZED, Slide, slides
-from anypad.onnx_graph.node_names import name_of, source_of
+from anypad.onnx_graph.nodes import name_of, source_of
 from anypad.onnx_graph.reader import type_name
 from anypad.sizes.reals import NotUnderstood
 from anypad.sizes.symbols import SYMBOLS

@@ -127,12 +127,11 @@ class FormWriter:
     ) -> _Pad:
         """`reader` is the window operator behind the pad, if there is one."""
         site = Site(spec, shape, self._old.dtype, (value,), self._old.sizes)
-        constant = all(is_known(pad.before, pad.after) for pad in spec.axes)
 
         def merged(part: Site) -> Verdict:
             return RUNS if reader is None else self._backend.merged(part, reader)
 
-        computed = frozenset(() if constant else ("Shape",))
+        computed = frozenset(() if is_known(*spec.widths) else ("Shape",))
         target = capabilities_of(self._backend, site, self._data, computed, merged, self._facts)
         return _Pad(site, choose(site, target), fill or Fill())
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
-from anypad.onnx_graph.analysis.walk import bodies
+from anypad.onnx_graph.nodes import bodies
 from anypad.onnx_graph.writing.draft import Draft
 
 

@@ -14,7 +14,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from anypad.capture import hooks
 from anypad.capture.hooks import pytree
 from anypad.capture.programs import Captured
-from anypad.capture.source_lines import user_line
+from anypad.capture.source_lines import line_of
 from anypad.core.errors import PadError
 from anypad.program.masking import runtime
 from anypad.program.masking.builder import Builder
@@ -105,7 +105,7 @@ class Interpreter:
         if self._rewriting:
             cause = f"it is made of {_name(node.target)}, and {cause}"
             node = self._rewriting[0]
-        line = user_line(node.meta.get("stack_trace"))
+        line = line_of(node)
         place = f" at {line}" if line else ""
         return PadError(f"cannot mask {_name(node.target)}{place}: {cause}")
 

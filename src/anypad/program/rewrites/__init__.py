@@ -10,7 +10,7 @@ from typing import Any
 
 from anypad.capture import hooks
 from anypad.capture.programs import Captured, graphs_of, nodes_of
-from anypad.program.editing import Editor
+from anypad.program.editing import Editor, editable
 from anypad.program.rewrites import adaptive_pools, layouts, resizes
 
 RULES: dict[Any, Callable[..., Any]] = resizes.RULES | adaptive_pools.RULES | layouts.RULES
@@ -19,7 +19,7 @@ RULES: dict[Any, Callable[..., Any]] = resizes.RULES | adaptive_pools.RULES | la
 def rewritten(captured: Captured) -> Captured:
     if not any(node.target in RULES for node in nodes_of(captured.program)):
         return captured
-    captured = replace(captured, program=hooks.with_own_graph(captured.program))
+    captured = editable(captured)
     with captured.converting():
         for graph in graphs_of(captured.program):
             editor = Editor(captured, graph)

@@ -18,12 +18,13 @@ from anypad import saving
 from anypad.capture import hooks
 from anypad.capture.programs import Captured, nodes_of, with_plain_attention
 from anypad.lowering.report import Finding, Report, Status
-from anypad.lowering.target import Site, Verdict, need
+from anypad.lowering.target import Site, Verdict, unless_cropping
 from anypad.onnx_graph import files, range_guard, regions, rewrite
 from anypad.onnx_graph.acceptance import noted, parse_accept
 from anypad.onnx_graph.backend import NARROW_64
+from anypad.onnx_graph.frozen import FROZEN
+from anypad.onnx_graph.protos import required_inputs
 from anypad.onnx_graph.range_guard import Guard
-from anypad.onnx_graph.rewrite import FROZEN
 from anypad.program import decompose, integer_sizes
 from anypad.program.range_guard import StoredRanges, can_check, checks_of, fault_of, fed_inputs
 from anypad.sizes.input_checks import Check
@@ -44,8 +45,7 @@ def _faults(site: Site) -> Iterator[Verdict]:
     effect = "crops before it copies, where torch crops after"
     for pad in site.spec.active:
         if not pad.crop_first:
-            for width in (pad.before, pad.after):
-                yield need(site, 0, width, Status.WRONG, effect, "a width is negative")
+            yield from unless_cropping(site, pad.widths, Status.WRONG, effect)
 
 
 RULES = decompose.Rules(_faults)
@@ -178,9 +178,7 @@ def _export(source: Source, options: dict[str, Any]) -> tuple[files.Loaded, Guar
             exported.optimize()
     dims = _name_axes(exported.model, captured)
     proto = exported.model_proto
-    stored = {tensor.name for tensor in proto.graph.initializer}
-    names = [value.name for value in proto.graph.input if value.name not in stored]
-    checks = tuple(checks_of(captured, names))
+    checks = tuple(checks_of(captured, required_inputs(proto.graph)))
     return files.load(proto), Guard(range_guard.ranges_of(proto, dims), checks)
 
 

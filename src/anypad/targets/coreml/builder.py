@@ -15,9 +15,9 @@ from anypad.lowering.emit import emit
 from anypad.lowering.target import Site
 from anypad.sizes.symbols import SYMBOLS, bounds
 from anypad.targets.coreml.hooks import Var, mb, types
+from anypad.targets.coreml.native_pad import COREML, MIL_MODES, native
+from anypad.targets.coreml.size_writer import Writer, index_op, joined
 from anypad.targets.coreml.sizes import Sizes, element, is_static
-from anypad.targets.coreml.target import COREML, MIL_MODES, native
-from anypad.targets.coreml.writer import Writer, index_op, joined
 
 GATHER_NAME = "anypad_gather"
 # A run-time width that varies by no more than this is padded at its largest, and then cut.

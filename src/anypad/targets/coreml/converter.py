@@ -23,18 +23,18 @@ from anypad.program.range_guard import (
     STORED_AS,
     StoredRanges,
     checks_of,
-    fed_inputs,
+    fed_names,
     ranges_to_store,
 )
 from anypad.sizes.symbols import bounds
 from anypad.targets.common.errors import refusal
 from anypad.targets.common.interface import Built, Source
 from anypad.targets.common.quiet import quietly
-from anypad.targets.coreml import conversion, hooks, passes, range_guard
+from anypad.targets.coreml import hooks, passes, patched_convert, range_guard
 from anypad.targets.coreml.evaluate import main_function
 from anypad.targets.coreml.lengths import INT16_MAX, INT32_MAX
+from anypad.targets.coreml.native_pad import native
 from anypad.targets.coreml.runtime import CoreMLRuntime
-from anypad.targets.coreml.target import native
 from anypad.targets.coreml.torch_ops import LoweredPad
 from anypad.verify.runtime import Call
 from anypad.verify.worker import Failure, Worker
@@ -109,9 +109,9 @@ class _Package(Built):
         return self._runtime.comparable(got, want)
 
 
-def _convert(source: Source, options: dict[str, Any]) -> conversion.Conversion:
+def _convert(source: Source, options: dict[str, Any]) -> patched_convert.Conversion:
     captured = source.captured
-    names = [node.name for node in fed_inputs(captured.program)]
+    names = fed_names(captured.program)
     # A RangeDim checks its own ends, but the caller's `inputs` may take more.
     has_own_inputs = "inputs" in options
     options = _DEFAULTS | {"inputs": _inputs(source)} | options
@@ -122,7 +122,7 @@ def _convert(source: Source, options: dict[str, Any]) -> conversion.Conversion:
     try:
         with captured.converting(), quietly():
             plain = replace(captured, program=with_plain_attention(captured.program))
-            done = conversion.of_captured(plain, guard, **options)
+            done = patched_convert.of_captured(plain, guard, **options)
     except Exception as error:  # coremltools has no error class of its own
         raise refusal("coremltools", error, captured.program) from error
     done.model.user_defined_metadata[STORED_AS] = json.dumps(ranges_to_store(captured))
@@ -149,8 +149,8 @@ def _inputs(source: Source) -> list[Any]:
 
 def _stock_finding(pad: LoweredPad) -> Finding:
     verdict = native(pad.site)
-    widths = (width for axis in pad.site.spec.axes for width in (axis.before, axis.after))
-    if verdict.runs and not is_known(*widths) and bounds(pad.site.shape[0])[1] > INT16_MAX:
+    has_run_time_widths = not is_known(*pad.site.spec.widths)
+    if verdict.runs and has_run_time_widths and bounds(pad.site.shape[0])[1] > INT16_MAX:
         verdict = Verdict(Status.CONDITIONAL, f"sizes pass through int16: wrong past {INT16_MAX}")
     return Finding(
         where=pad.name,
@@ -167,7 +167,7 @@ def _stock_failures(source: Source) -> list[Finding]:
     fault = Finding(where="the model", form="", status=Status.REFUSED, fix="convert it with anypad")
     try:
         with source.captured.converting(), quietly():
-            program = conversion.functional(source.captured.program)
+            program = patched_convert.functional(source.captured.program)
             model = ct.convert(program, inputs=_inputs(source), skip_model_load=True, **_DEFAULTS)
     except Exception as error:  # coremltools has no error class of its own
         return [replace(fault, reason=f"coremltools alone fails: {Failure.of(error).message}")]

@@ -11,9 +11,9 @@ from anypad.lowering.target import Site
 from anypad.targets.coreml.builder import numpy_type
 from anypad.targets.coreml.hooks import Function, Op, Var, building, mb, types
 from anypad.targets.coreml.kernels import KERNELS, Array
+from anypad.targets.coreml.native_pad import native
 from anypad.targets.coreml.passes import pad_spec
 from anypad.targets.coreml.range_guard import GUARD_NAME
-from anypad.targets.coreml.target import native
 from anypad.verify.tolerance import share_for
 
 BASIS = (

@@ -20,7 +20,7 @@ from anypad.sizes import symbols
 from anypad.sizes.prover import Point
 from anypad.targets.coreml.lengths import INT32_MAX
 from anypad.targets.coreml.shapes import in_words
-from anypad.targets.coreml.sizes import declared_ends
+from anypad.targets.coreml.sizes import declared_ends, hull
 from anypad.targets.coreml.torch_ops import LoweredPad
 
 UNFREEZE = (
@@ -57,7 +57,7 @@ def read_export(program: Any, inputs: Any) -> tuple[Captured, list[Point]]:
             symbol = hooks.expr_of(length)
             if symbol.is_Symbol:
                 ends.setdefault(symbol, options)
-    hulls = {s: (min(each)[0], max(high for _, high in each)) for s, each in ends.items()}
+    hulls = {symbol: hull(options) for symbol, options in ends.items()}
     ranges = {s: (low, high if high < INT32_MAX else None) for s, (low, high) in hulls.items()}
     rows = zip(*ends.values(), strict=False) if listed else ()
     points = [{s: low for s, (low, _) in zip(ends, row, strict=True)} for row in rows]
@@ -74,18 +74,18 @@ def broken_guards(captured: Captured, enumerated: list[Point]) -> Iterator[Findi
             values = (node.meta.get("val") for node in input_nodes(captured.program))
             shapes = [x.shape for x in values if torch.is_tensor(x)]
             found = [tuple(sizes.read(n).subs(lows | point) for n in shape) for shape in shapes]
-            yield guard_finding(sizes.words(doubt.condition), in_words(tuple(found)))
+            condition, where = sizes.words(doubt.condition), in_words(tuple(found))
+            yield frozen_by_export(f"the export holds only if {condition}, which fails at {where}")
         if not enumerated and not doubt.breaks_at:
             yield Finding(where="the export", form="", status=Status.UNKNOWN, reason=doubt.words)
 
 
-def guard_finding(condition: str, shapes: str) -> Finding:
+def frozen_by_export(cause: str) -> Finding:
     return Finding(
         where="the export",
         form="a size that capture froze",
         status=Status.CONDITIONAL,
-        reason=f"the export holds only if {condition}, which fails at {shapes}; "
-        f"narrow the sizes, or {UNFREEZE}",
+        reason=f"{cause}; narrow the sizes, or {UNFREEZE}",
     )
 
 
@@ -94,7 +94,7 @@ def frozen_roundings(traced: Any, pads: Sequence[LoweredPad]) -> Iterator[Findin
 
     Only the source tells them apart.
     """
-    if not any(_shrinks(w) for p in pads for a in p.site.spec.axes for w in (a.before, a.after)):
+    if not any(_shrinks(width) for pad in pads for width in pad.site.spec.widths):
         return
     graph = traced.inlined_graph  # its nodes die with it
     stacks = [node.sourceRange() for node in graph.findAllNodes("aten::rsub")]

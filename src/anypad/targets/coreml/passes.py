@@ -8,8 +8,8 @@ from anypad.lowering.target import Site
 from anypad.targets.coreml.builder import GATHER_NAME, lower, site_of
 from anypad.targets.coreml.hooks import Op, mb, types
 from anypad.targets.coreml.lengths import INT16_MAX
+from anypad.targets.coreml.native_pad import MODES_BY_NAME, native
 from anypad.targets.coreml.sizes import Sizes, is_static, operands
-from anypad.targets.coreml.target import MODES_BY_NAME, native
 
 _ARITHMETIC = {
     *("add", "sub", "mul", "real_div", "floor_div", "mod", "pow", "maximum", "minimum", "clip"),

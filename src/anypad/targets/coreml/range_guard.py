@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from anypad.sizes import input_checks
-from anypad.sizes.input_checks import Check, Length, Operator
+from anypad.sizes.input_checks import Check, Length
 from anypad.targets.coreml.hooks import Var, mb
+from anypad.targets.coreml.size_writer import index_op
 
 GUARD_NAME = "anypad_refuses_this_size"
-_OPERATORS = {"floordiv": "floor_div", "min": "minimum", "max": "maximum"}
 
 
 def add(program: Any, names: Sequence[str], checks: Sequence[Check]) -> None:
@@ -36,13 +36,7 @@ def add(program: Any, names: Sequence[str], checks: Sequence[Check]) -> None:
     x = max(inputs.values(), key=lambda var: (bool(var.child_ops), -var.rank))
     with function, mb.set_before_op(next(iter(function.operations))):
         faults = input_checks.total(check.fault for check in checks)
-        failed = _apply("min", input_checks.compute(faults, length, _apply), 1)
-        one = mb.reshape(x=np.ones(1, np.int32), shape=_apply("add", failed, 1), name=GUARD_NAME)
+        failed = index_op("min", input_checks.compute(faults, length, index_op), 1)
+        one = mb.reshape(x=np.ones(1, np.int32), shape=index_op("add", failed, 1), name=GUARD_NAME)
         passed = mb.select(cond=mb.greater(x=mb.reduce_sum(x=one), y=0), a=x, b=x)
         function.replace_uses_of_var_after_op(passed.op, x, passed)
-
-
-def _apply(name: Operator, left: Any, right: Any) -> Var:
-    if name == "mod":  # MIL does not say which sign its own takes.
-        return _apply("sub", left, _apply("mul", _apply("floordiv", left, right), right))
-    return getattr(mb, _OPERATORS.get(name, name))(x=left, y=right)

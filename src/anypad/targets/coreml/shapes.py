@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-UNBOUNDED = 2**31 - 1
-"""The high end of a range that states none."""
+from anypad.targets.coreml.lengths import INT32_MAX
+
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]
 """One shape an input."""
 
@@ -33,7 +33,7 @@ def accepted_shapes(spec: Any) -> list[Accepted] | None:
             return None
         array = feature.type.multiArrayType
         ranges = tuple(
-            (int(each.lowerBound), int(each.upperBound) if each.upperBound > 0 else UNBOUNDED)
+            (int(each.lowerBound), int(each.upperBound) if each.upperBound > 0 else INT32_MAX)
             for each in array.shapeRange.sizeRanges
         )
         listed = tuple(tuple(each.shape) for each in array.enumeratedShapes.shapes)

@@ -205,10 +205,15 @@ def declared_ends(shape: Any) -> list[list[tuple[int, int]]]:
     return [[_ends(option.shape[axis]) for option in options] for axis in range(rank)]
 
 
+def hull(ranges: list[tuple[int, int]]) -> tuple[int, int]:
+    """The shortest range that holds all of these."""
+    return min(low for low, _ in ranges), max(high for _, high in ranges)
+
+
 def _declared_ranges(shape: Any) -> Iterator[tuple[str, tuple[int, int]]]:
     for dim, ends in zip(getattr(shape, "symbolic_shape", ()), declared_ends(shape), strict=True):
         if not is_static(dim):
-            yield str(dim), (min(ends)[0], max(high for _, high in ends))
+            yield str(dim), hull(ends)
 
 
 def _ends(dim: Any) -> tuple[int, int]:

@@ -18,9 +18,9 @@ from anypad.sizes.symbols import SYMBOLS
 from anypad.targets.coreml.builder import MilBuilder, lower, numpy_type, site_of
 from anypad.targets.coreml.hooks import TorchNode, Var, mb, types
 from anypad.targets.coreml.lengths import INT32_MAX
+from anypad.targets.coreml.size_writer import Writer, index_op
 from anypad.targets.coreml.sizes import Sizes, is_static, rounded
 from anypad.targets.coreml.windows import window_ops
-from anypad.targets.coreml.writer import Writer, index_op
 
 _FIXED_MODES: dict[str, Mode] = {
     "constant_pad_nd": "constant",

@@ -24,6 +24,7 @@ from anypad.sizes.ranges import Range
 from anypad.targets.common.interface import TIME_LIMIT
 from anypad.targets.coreml import hazards, hooks, shapes
 from anypad.targets.coreml.evaluate import main_function, uses_fp16
+from anypad.targets.coreml.lengths import INT32_MAX
 from anypad.targets.coreml.runtime import CoreMLRuntime
 from anypad.targets.coreml.shapes import Accepted, Shapes
 from anypad.verify import loop
@@ -148,8 +149,8 @@ class _Module(ModuleReference):
                 continue
             where = shapes.in_words(self._shapes_at(failing.first))
             if hasattr(self.module, "range_constraints"):  # an export, which checks its guards
-                condition = failing.message.removeprefix("Guard failed: ")
-                findings.append(hazards.guard_finding(condition, where))
+                cause = f"the export itself fails at {where} ({failing.message})"
+                findings.append(hazards.frozen_by_export(cause))
             else:
                 yield f"The eager module itself {failing.words}. At {where}: {failing.message}"
         if not evidence.outcome.runs:
@@ -214,7 +215,7 @@ class _Module(ModuleReference):
             if low != high:
                 # A model from `convert` also stores its multiple, which Core ML cannot describe.
                 *_, multiple = self._stored.get(f"{number}.{place}", [1])
-                end = high if high < shapes.UNBOUNDED else None
+                end = high if high < INT32_MAX else None
                 sizes = Range.within(low, end, multiple, low) or Range(low, low)
                 self._axes[symbol] = Axis(*astuple(sizes), name=symbol.name, low_declared=True)
             shape.append(low if low == high else symbol)

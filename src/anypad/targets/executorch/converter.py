@@ -18,13 +18,13 @@ from anypad.capture.programs import Captured, nodes_of, with_plain_attention
 from anypad.core.errors import PadError
 from anypad.core.sizes import is_known
 from anypad.lowering.report import Finding, Report, Status
-from anypad.lowering.target import Site, Verdict, need
+from anypad.lowering.target import Site, Verdict, unless_cropping
 from anypad.program import decompose, integer_sizes
 from anypad.program.range_guard import (
     STORED_AS,
     StoredRanges,
     checks_of,
-    fed_inputs,
+    fed_names,
     ranges_to_store,
 )
 from anypad.targets.common.errors import refusal
@@ -44,13 +44,11 @@ _CHOICES = [torch.sym_max, torch.sym_min, torch.sym_not, torch.sym_float]
 def _faults(site: Site) -> Iterator[Verdict]:
     for pad in site.spec.active:
         if pad.mode == "constant":
-            for width in (pad.before, pad.after):
-                cause = "a width is negative"
-                yield need(site, 0, width, Status.REFUSED, "fails as it runs", cause)
+            yield from unless_cropping(site, pad.widths, Status.REFUSED, "fails as it runs")
         elif pad.mode == "wrap" and not is_known(*site.shape, pad.before, pad.after):
             yield Verdict(Status.REFUSED, "does not convert a circular pad at a dynamic size")
         elif is_known(pad.before, pad.after):
-            yield Verdict(Status.RUNS, "is slow, since it splits the XNNPACK delegate")
+            yield Verdict(Status.RUNS, "is slow, since it splits the XNNPACK delegate", slow=True)
 
 
 # XNNPACK has neither a flip nor a repeat.
@@ -98,7 +96,7 @@ def build(source: Source, options: dict[str, Any]) -> Built:
         try:
             lowered = to_edge_transform_and_lower(program, **options)
             edge = lowered.exported_program()
-            names = [node.name for node in fed_inputs(edge)]
+            names = fed_names(edge)
             range_guard.add(edge, checks_of(captured, names, fixed_axes=True))
             manager = lowered.to_executorch()
         except Exception as error:  # ExecuTorch's errors share no class

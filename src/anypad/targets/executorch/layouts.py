@@ -1,12 +1,12 @@
 """The order in memory of an ExecuTorch program's inputs, which its runtime takes on trust."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
 
 from anypad.capture import hooks
 from anypad.capture.programs import Captured, input_nodes
+from anypad.program.editing import editable
 
 _aten = torch.ops.aten
 
@@ -35,7 +35,7 @@ def with_runnable_layouts(captured: Captured) -> Captured:
     orders = channels_last(captured)
     if all(_example(captured, node).is_contiguous() for node in input_nodes(captured.program)):
         return captured
-    captured = replace(captured, program=hooks.with_own_graph(captured.program))
+    captured = editable(captured)
     graph = captured.program.graph
     first_operator = next(node for node in graph.nodes if node.op != "placeholder")
     for node, is_channels_last in zip(input_nodes(captured.program), orders, strict=True):

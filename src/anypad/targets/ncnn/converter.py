@@ -36,7 +36,7 @@ _BATCH_AXIS = re.compile(r"\b((?:in|out)\d+)\.numpy\((?:\), )?batch_index=(\d+)"
 
 
 def _faults(site: Site) -> Iterator[Verdict]:
-    widths = [width for pad in site.spec.active for width in (pad.before, pad.after)]
+    widths = site.spec.widths
     for pad in site.spec.active:
         if pad.mode == "wrap":
             yield Verdict(Status.WRONG, "pnnx writes zeros for a circular pad")

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from anypad.capture import hooks
 from anypad.capture.programs import Captured, nodes_of
-from anypad.capture.source_lines import user_line
+from anypad.capture.source_lines import line_of
 from anypad.lowering.report import Finding, Status, WindowFinding
 
 _aten = torch.ops.aten
@@ -84,7 +84,7 @@ def findings(captured: Captured, fixed: bool) -> Iterator[Finding]:
             status=Status.WRONG if fault and not fixed else Status.RUNS,
             reason=f"before the fix: {fault}" if fault and fixed else fault,
             fix="a pool that rounds down" if fault else "",
-            source=user_line(node.meta.get("stack_trace")),
+            source=line_of(node),
         )
 
 

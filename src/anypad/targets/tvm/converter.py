@@ -20,7 +20,7 @@ from anypad.program.range_guard import (
     STORED_AS,
     StoredRanges,
     checks_of,
-    fed_inputs,
+    fed_names,
     ranges_to_store,
 )
 from anypad.targets.common.errors import refusal
@@ -57,7 +57,7 @@ def build(source: Source, options: dict[str, Any]) -> Built:
         with captured.converting():
             plain = replace(captured, program=with_plain_attention(captured.program))
             module = imported(plain, unwrap_unit_return_tuple=True, **options)
-        names = [node.name for node in fed_inputs(captured.program)]
+        names = fed_names(captured.program)
         module = range_guard.guarded(module, names, checks_of(captured))
         ranges = json.dumps(ranges_to_store(captured))
         library = _compiled(range_guard.with_ranges(module, STORED_AS, ranges), target)

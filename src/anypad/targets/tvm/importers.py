@@ -53,7 +53,7 @@ def from_exported_program(
     """
     try:
         from anypad.capture.hooks import exclusive
-        from anypad.program.range_guard import checks_of, fed_inputs
+        from anypad.program.range_guard import checks_of, fed_names
         from anypad.targets.tvm import torch_program
     except ModuleNotFoundError as error:
         raise missing_extra("torch", error) from error
@@ -69,7 +69,7 @@ def from_exported_program(
             custom_convert_map,
             run_ep_decomposition,
         )
-    names = [node.name for node in fed_inputs(captured.program)]
+    names = fed_names(captured.program)
     # torch lets an axis with no bounds be empty.
     checks = [c for c in checks_of(captured) if c != input_checks.in_range(c.lengths[0], Range(1))]
     return range_guard.guarded(module, names, checks)

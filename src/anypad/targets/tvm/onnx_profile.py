@@ -15,16 +15,25 @@ import onnx_ir as ir
 from anypad.core.sizes import Size, is_known, is_zero
 from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict
-from anypad.onnx_graph import backend
 from anypad.onnx_graph.analysis.windows import QUANTIZED, Slide
-from anypad.onnx_graph.backend import COMMON_TYPES, Backend, Session, refused, unless
+from anypad.onnx_graph.backend import (
+    Backend,
+    Gate,
+    Session,
+    has_run_time_widths,
+    mode_of,
+    refused,
+)
+from anypad.onnx_graph.protos import required_inputs
 from anypad.onnx_graph.reader import Spelling
 from anypad.onnx_graph.versions import FIRST_WRAP
 from anypad.onnx_graph.windows.reader import WindowSite
+from anypad.targets.common import onnx_rules
+from anypad.targets.common.onnx_rules import COMMON_TYPES, unless
 
 
 def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
-    mode = backend.mode_of(site)
+    mode = mode_of(site)
     if opset < 2:
         yield refused("has no Pad at opset 1")
     if mode == "wrap" and opset < FIRST_WRAP:
@@ -37,13 +46,13 @@ def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
         yield refused("takes only a fill that is a literal")
     if spelling.overridable:
         yield Verdict(Status.CONDITIONAL, "keeps the default, if an operand's input is given")
-    elif backend.has_run_time_widths(site):
+    elif has_run_time_widths(site):
         yield refused("takes only widths that are a literal")
-    elif backend.has_run_time_fill(site):
+    elif onnx_rules.has_run_time_fill(site):
         yield refused("takes only a fill that is a literal")
-    if backend.has_run_time_widths(site):
+    if has_run_time_widths(site):
         return
-    yield from backend.wide_reflects(site, Status.WRONG, "reads the wrong elements or memory")
+    yield from onnx_rules.wide_reflects(site, Status.WRONG, "reads the wrong elements or memory")
     for pad in site.spec.active:
         if mode == "wrap" and pad.before * pad.after < 0:
             yield Verdict(Status.WRONG, f"wraps axis {pad.axis} before it crops it")
@@ -53,7 +62,7 @@ def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
 
 def _trips_the_reshape_search(site: Site) -> bool:
     """TVM tests each kernel for being a reshape, and that test fails on these index patterns."""
-    mode, shape = backend.mode_of(site), site.spec.output_shape(site.shape, site.sizes)
+    mode, shape = mode_of(site), site.spec.output_shape(site.shape, site.sizes)
     # A reflect gets by if every padded axis is dynamic and has a border.
     plain = any(
         is_known(shape[pad.axis]) or max(pad.before, pad.after) <= 0 for pad in site.spec.active
@@ -64,7 +73,7 @@ def _trips_the_reshape_search(site: Site) -> bool:
 
 
 def _limits(site: Site) -> Verdict:
-    return backend.measured_types(site, COMMON_TYPES, ("complex64", "complex128", "string"))
+    return onnx_rules.measured_types(site, COMMON_TYPES, ("complex64", "complex128", "string"))
 
 
 def _window_faults(site: WindowSite) -> Iterator[Verdict]:
@@ -72,18 +81,18 @@ def _window_faults(site: WindowSite) -> Iterator[Verdict]:
         yield refused(f"has no {site.op}")
     if site.indices:
         yield refused("gives no indices")
-    yield backend.up_to_three_axes(site)
+    yield onnx_rules.up_to_three_axes(site)
     for _, slide, length in site.axes:
         if site.transposed:
             yield from _transposed_faults(site, slide, length)
         elif slide.is_same:
-            yield backend.unless_fixed(site, Status.REFUSED, "takes no SAME")
+            yield onnx_rules.unless_fixed(site, Status.REFUSED, "takes no SAME")
         if site.is_pool:
             yield from _pool_faults(site, slide, length)
 
 
 def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
-    yield backend.rounds_up_under_valid(site, slide, length)
+    yield onnx_rules.rounds_up_under_valid(site, slide, length)
     if slide.is_same and site.op == "MaxPool":
         if slide.auto_pad == "SAME_LOWER":
             fault = "rounds the length down under SAME_LOWER"
@@ -92,7 +101,7 @@ def _pool_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdi
         yield unless(site, 0, slide.shortfall(length), Status.WRONG, fault)
     elif slide.is_same and slide.reach > slide.kernel:
         yield Verdict(Status.WRONG, "leaves the dilation out of SAME")
-    yield backend.scales_a_short_window(site, slide, length)
+    yield onnx_rules.scales_a_short_window(site, slide, length)
 
 
 def _transposed_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator[Verdict]:
@@ -132,8 +141,7 @@ def load(path: Path) -> Session:
             return np.array(list(value), np.int64)
         return np.array(value) if np.isscalar(value) else [plain(item) for item in value]
 
-    stored = {tensor.name for tensor in model.graph.initializer}
-    names = [value.name for value in model.graph.input if value.name not in stored]
+    names = required_inputs(model.graph)
     single = len(model.graph.output) == 1
 
     def call(feed: dict[str, Any]) -> list[Any]:
@@ -153,6 +161,6 @@ BACKEND = Backend(
     runs_body=_runs_body,
     runs_functions=False,
     static_graph=True,
-    gate=backend.Gate.ALLOCATION,
+    gate=Gate.ALLOCATION,
     load=load,
 )

@@ -8,6 +8,7 @@ import tvm
 from torch import fx
 from tvm import relax
 
+from anypad.arrays.validation import type_name
 from anypad.capture.hooks import named_arguments
 from anypad.capture.programs import Captured, read_program
 from anypad.core.errors import brief
@@ -150,10 +151,10 @@ class _Converters:
         for operand, value in given.items():
             if tvm.ir.is_prim_expr(value):
                 number = 1.0 if isinstance(operand.meta["val"], torch.SymFloat) else 1
-                dtype = _dtype_name(torch.result_type(torch.empty(1, dtype=like.dtype), number))
+                dtype = type_name(torch.result_type(torch.empty(1, dtype=like.dtype), number))
                 values[operand] = scalar_tensor(builder, value, dtype)
             if node.target is _aten.div.Tensor:
-                dtype = _dtype_name(node.meta["val"].dtype)
+                dtype = type_name(node.meta["val"].dtype)
                 values[operand] = builder.emit(relax.op.astype(values[operand], dtype))
         try:
             return self._with_alpha(stock, node)
@@ -165,7 +166,7 @@ class _Converters:
         alpha = named_arguments(node).get("alpha", 1)
         if alpha == 1:
             return stock(node)
-        builder, dtype = self._scope.builder, _dtype_name(node.meta["val"].dtype)
+        builder, dtype = self._scope.builder, type_name(node.meta["val"].dtype)
 
         def tensor(operand: Any) -> Expr:
             if not isinstance(operand, fx.Node):
@@ -186,8 +187,4 @@ def _fill(value: Any, node: fx.Node) -> Expr:
     cast = torch.constant_pad_nd(
         torch.empty(0, dtype=dtype, device="cpu"), [1, 0], 0 if value is None else value
     )
-    return relax.const(tvm.runtime.from_dlpack(cast.reshape(())), _dtype_name(dtype))
-
-
-def _dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
+    return relax.const(tvm.runtime.from_dlpack(cast.reshape(())), type_name(dtype))

@@ -7,7 +7,7 @@ from typing import Any
 
 from anypad.capture import hooks
 from anypad.capture.programs import Captured
-from anypad.capture.source_lines import user_line
+from anypad.capture.source_lines import line_of
 from anypad.core.errors import PadError
 from anypad.lowering.report import Finding, Status
 from anypad.program.float_indices import rounded_floats
@@ -36,7 +36,7 @@ def check_rounded_floats(
     nodes, space = list(found), space_of_inputs(captured)
 
     def finding(status: Status, reason: str, output: int | None = None) -> Finding:
-        source = user_line(nodes[output or 0].meta.get("stack_trace"))
+        source = line_of(nodes[output or 0])
         reason = f"it rounds floats that come from a size, {reason}; {_WAY_OUT}"
         return Finding(where="indices", form="", status=status, reason=reason, source=source)
 

@@ -12,7 +12,7 @@ from torch import fx
 from anypad.capture import hooks
 from anypad.capture.hooks import pytree
 from anypad.capture.programs import Captured, results_of
-from anypad.capture.source_lines import user_line
+from anypad.capture.source_lines import line_of
 from anypad.capture.state import preserved
 from anypad.core.errors import PadError
 from anypad.lowering.report import Finding, Status
@@ -145,7 +145,7 @@ class CapturedReference(ModuleReference):
 
 def culprit_of(node: fx.Node) -> Culprit:
     name = getattr(node.target, "__name__", str(node.target))
-    return Culprit(name.partition(".")[0], user_line(node.meta.get("stack_trace")))
+    return Culprit(name.partition(".")[0], line_of(node))
 
 
 def outputs_of(

@@ -31,10 +31,7 @@ def announce_state(
     if can_run(module):
         with preserved(module) as snapshot, torch.no_grad():
             state = _Probe(captured, examples, module, snapshot).find(keeps_buffers)
-    lines = {
-        name: source_lines.user_line(node.meta.get("stack_trace"))
-        for name, node in state_of(captured.program).items()
-    }
+    lines = {name: source_lines.line_of(node) for name, node in state_of(captured.program).items()}
     names = [] if keeps_buffers else list(lines)
     if state is not None and not names:
         names.append(state.variable.name if state.variable else "a default argument")

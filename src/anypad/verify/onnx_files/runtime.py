@@ -15,7 +15,8 @@ import onnx_ir as ir
 from anypad.core.errors import missing_extra
 from anypad.onnx_graph import files, protos
 from anypad.onnx_graph.backend import Backend, Session
-from anypad.onnx_graph.node_names import source_of
+from anypad.onnx_graph.nodes import source_of
+from anypad.onnx_graph.protos import copy_of, names_read_by
 from anypad.onnx_graph.reference import graphs
 from anypad.verify.runtime import Call, Culprit, Outputs, Runtime
 from anypad.verify.tolerance import EXACT, FLOAT, HALF, share_for
@@ -139,10 +140,9 @@ def _version(package: str) -> Iterator[str]:
 
 def _first_nodes(model: files.Loaded, count: int) -> files.Loaded:
     """The start of the model, with each value that none of its nodes reads as an output."""
-    proto = onnx.ModelProto()
-    proto.CopyFrom(model.proto)
+    proto = copy_of(model.proto)
     del proto.graph.node[count:], proto.graph.output[:], proto.graph.value_info[:]
-    read = {name for node in proto.graph.node for name in graphs.reads(node)}
+    read = {name for node in proto.graph.node for name in names_read_by(node)}
     for node in proto.graph.node:
         if graphs.kind(node) != "Constant":
             for name in node.output:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from anypad.core.sizes import is_known
 from anypad.core.spec import AxisPad, Mode
 from anypad.lowering.report import Status
-from anypad.lowering.target import Site, Target, Verdict, worst
+from anypad.lowering.target import Capabilities, Site, Verdict, worst
 
 MIL_MODES: dict[Mode, str] = {"constant": "constant", "reflect": "reflect", "edge": "replicate"}
 MODES_BY_NAME: dict[str, Mode] = {name: mode for mode, name in MIL_MODES.items()}
@@ -15,7 +15,7 @@ def native(site: Site) -> Verdict:
     return worst(_limits(site))
 
 
-COREML = Target(native)
+COREML = Capabilities(native)
 
 
 def _limits(site: Site) -> Iterator[Verdict]:
