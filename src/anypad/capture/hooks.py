@@ -45,7 +45,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import _patches
 from torch.export import dynamic_shapes as _dims
 from torch.export import graph_signature as signatures
-from torch.fx.experimental import _config, symbolic_shapes
+from torch.fx.experimental import _config, proxy_tensor, symbolic_shapes
 from torch.jit._trace import TracedModule
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
@@ -133,6 +133,13 @@ def is_stand_in(value: Any) -> bool:
 
 def holds_data(tensor: torch.Tensor) -> bool:
     return not isinstance(tensor, FakeTensor) and not tensor.is_meta
+
+
+def node_of(tensor: torch.Tensor) -> torch.fx.Node | None:
+    """The node that gives a tensor, in the graph that is being captured."""
+    mode = proxy_tensor.get_proxy_mode()
+    slot: Any = mode and proxy_tensor.get_proxy_slot(tensor, mode.tracer, None)
+    return slot.proxy.node if slot else None
 
 
 def stored_number(tensor: torch.Tensor) -> Any:

@@ -7,7 +7,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from anypad.api import pad
-from anypad.capture import hooks
+from anypad.capture import constant_data, hooks
 from anypad.capture.assumptions import name_of
 from anypad.capture.branches import unrepeatable
 from anypad.capture.dims import expression
@@ -58,6 +58,8 @@ class Operators(TorchFunctionMode):
         scalars = session.scalars
         if name in _READINGS and not args[0].is_floating_point():
             number = scalars.value(args[0])
+            if number is None and session.arm is None:
+                number = constant_data.only_value(args[0])
             if number is not None:
                 session.change()
                 return _READINGS[name](number)
@@ -73,6 +75,10 @@ class Operators(TorchFunctionMode):
             func, args, kwargs = pad, (args[0], wrapping, "wrap"), {}
         if name == "max_pool1d" and isinstance(args[0].shape[-1], torch.SymInt):
             func = _max_pool1d
+        if name == "scaled_dot_product_attention" and type(kwargs.get("scale")) is torch.SymFloat:
+            # torch takes only a plain number, so the scale goes into the queries.
+            args = (self._run("mul", torch.mul, (args[0], kwargs["scale"]), {}), *args[1:])
+            kwargs["scale"] = 1.0
         session.aliasing.read((args, kwargs))
         result = self._run(name, func, args, kwargs)
         if name == "contiguous" and result is args[0] and session.guards.relied_on_layout:

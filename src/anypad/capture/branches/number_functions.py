@@ -4,6 +4,7 @@ import builtins
 import contextlib
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -135,6 +136,17 @@ def _extreme(session: Session, function: Any, /, *args: Any, **kwargs: Any) -> A
     return function(*args)
 
 
+def _range(session: Session, function: Any, /, *args: Any) -> Any:
+    """A loop over chunks depends on how many there are, and not on the very length."""
+    if len(args) < 3 or not isinstance(args[1], torch.SymInt):
+        return function(*args)
+    start, step = operator.index(args[0]), operator.index(args[2])
+    if step < 1:
+        return function(*args)
+    count = int((args[1] - start + step - 1) // step)
+    return function(start, start + count * step, step)
+
+
 def _divmod(session: Session, function: Any, a: Any, b: Any, /) -> Any:
     symbolic = isinstance(a, torch.SymInt) or isinstance(b, torch.SymInt)
     return (a // b, a % b) if symbolic else function(a, b)
@@ -196,6 +208,7 @@ _REPLACEMENTS: dict[Any, _Replacement] = {
     **dict.fromkeys((hasattr, np.isscalar), _about_type),
     float: _float,
     divmod: _divmod,
+    range: _range,
     len: _length,
     isinstance: _isinstance,
     type: _type,
