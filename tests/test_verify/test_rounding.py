@@ -125,7 +125,8 @@ def test_a_finer_run_does_not_round_to_steps_but_still_clips():
 
 def test_an_onnx_file_in_16_bits_may_round_as_much_as_its_own_meaning_does():
     def model(mode):
-        return parse(f"""g (float16[n] x) => (float16[?] y) <int64[2] w = {{1, 1}}, float k = {{40}}>
+        return parse(f"""g (float16[n] x) => (float16[?] y)
+            <int64[2] w = {{1, 1}}, float k = {{40}}>
             {{ p = Pad<mode = "{mode}">(x, w)  large = Cast<to = 10>(k)  a = Add(p, large)
                b = Pad(a, w)  c = Sub(b, large)  y = Identity(c) }}""")
 

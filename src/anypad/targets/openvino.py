@@ -67,7 +67,7 @@ def _fill_faults(site: Site, opset: int) -> Iterator[Verdict]:
     elif "int" in site.dtype and onnx_rules.rounds_in_float32(site.fills):
         yield Verdict(Status.WRONG, "rounds an integer fill to float32")
     floats = [fill for fill in site.fills if isinstance(fill, float | np.floating)]
-    if opset < 11 and np.isinf(floats).any():
+    if opset < 11 and any(np.isinf(fill) for fill in floats):
         yield refused("takes no infinite fill before opset 11")
 
 

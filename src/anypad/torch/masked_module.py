@@ -60,11 +60,11 @@ class Masked(nn.Module):
         the arguments and their axes. With one declared size it may be a vector.
         """
         if self._mode() not in self._programs:
-            torch.compiler.disable(self._capture)()
+            torch.compiler.disable(self._capture)()  # type: ignore[no-untyped-call]
         keywords = {name: kwargs.pop(name) for name in self._example[1] if name in kwargs}
-        result: tuple[Any, Any]
-        result = self._programs[self._mode()](self.module, args, keywords | kwargs, lengths)
-        return result
+        program = self._programs[self._mode()]
+        output, output_lengths = program(self.module, args, keywords | kwargs, lengths)
+        return output, output_lengths
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

@@ -138,7 +138,7 @@ class StaticBuilt(Built):
             noise = (noise % 2 if x.dtype == bool else noise).astype(x.dtype)
             if with_nan and x.dtype.kind == "f":
                 noise[noise > 0] = np.nan
-            return np.where(is_data, pad(x, widths), noise)
+            return np.asarray(np.where(is_data, pad(x, widths), noise))
 
         place = self.buckets.choose(self.buckets.lengths_of(call.arrays))
         return place, Call(call.label, self.buckets.feed(place, call.arrays, with_noise))

@@ -119,7 +119,7 @@ class OnTensors(Arithmetic):
             return getattr(operator, name)(*operands)
         tensor, other = sorted(operands, key=lambda each: not isinstance(each, fx.Proxy))
         if isinstance(other, fx.Proxy):
-            return (torch.maximum if name == "max" else torch.minimum)(tensor, other)
+            return tensor.maximum(other) if name == "max" else tensor.minimum(other)
         return tensor.clamp(min=other) if name == "max" else tensor.clamp(max=other)
 
 

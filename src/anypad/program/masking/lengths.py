@@ -38,7 +38,8 @@ class Lengths:
         self._source: dict[Expr, PaddedAxis] = {}
         for axis in self.axes:
             if _is_line(axis.extent):
-                self._source.setdefault(*axis.extent.free_symbols, axis)
+                (symbol,) = axis.extent.free_symbols
+                self._source.setdefault(symbol, axis)
         self.symbols = list(self._source)
         for axis in self.axes:
             if not axis.extent.free_symbols <= self._source.keys():
@@ -78,7 +79,8 @@ class Lengths:
 
     def top(self) -> dict[Expr, int]:
         """The largest size of each symbol that the declared range allows."""
-        sizes, top = self._sizes, {}
+        sizes = self._sizes
+        top: dict[Expr, int] = {}
         for symbol, span in sizes.domain.spans.items():
             extent = _declared(sizes, sizes.axis_of[symbol].length)
             if span.high != math.inf and _is_line(extent):

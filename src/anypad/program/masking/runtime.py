@@ -26,7 +26,9 @@ def filled(x: Tensor, keep: Tensor, number: float, overwrite: bool = False) -> T
 def _is_plain_cpu_data(x: Tensor) -> bool:
     if torch.compiler.is_compiling() or x.requires_grad or type(x) is not Tensor:
         return False
-    return x.is_cpu and x.is_floating_point() and forward_ad.unpack_dual(x).tangent is None
+    if not (x.is_cpu and x.is_floating_point()):
+        return False
+    return forward_ad.unpack_dual(x).tangent is None  # type: ignore[no-untyped-call]
 
 
 def resized(x: Tensor, axis: int, length: int) -> Tensor:
@@ -56,7 +58,7 @@ def in_one_block(weights: Sequence[Tensor]) -> list[Tensor]:
     if not weights[0].is_cuda:
         return list(weights)
     block = torch.cat([weight.flatten() for weight in weights])
-    parts = block.split([weight.numel() for weight in weights])
+    parts = torch.split(block, [weight.numel() for weight in weights])
     return [part.view_as(weight) for part, weight in zip(parts, weights, strict=True)]
 
 

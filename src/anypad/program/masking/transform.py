@@ -89,7 +89,8 @@ def _bind_state(
     captured: Captured, builder: Builder, interpreter: Interpreter, module: Data, constants: Data
 ) -> list[Any]:
     """Read the module's own tensors at each call, so that the graph follows every change."""
-    program, stored = captured.program, []
+    program = captured.program
+    stored: list[Any] = []
     owners = {"": module}
 
     def attribute(path: str) -> Data:

@@ -36,7 +36,8 @@ def _round(self: Any, ndigits: None = None) -> Any:
 
 
 def _sqrt(self: Any) -> Any:
-    return opset18.Sqrt(opset18.Cast(self, to=ir.DataType.FLOAT))
+    real: Any = opset18.Cast(self, to=ir.DataType.FLOAT)
+    return opset18.Sqrt(real)
 
 
 TRANSLATIONS: dict[Any, Any] = {round: _round, hooks.SYM_SQRT: _sqrt}
@@ -66,7 +67,8 @@ def _double(node: fx.Node, tape: Any, values: dict[str, ir.Value]) -> Any:
     operands = []
     for operand in node.args[:1] if node.target is round else node.args:
         if not isinstance(operand, fx.Node):
-            operands.append(tape.op("Constant", [], {"value": ir.tensor(np.float64(operand))}))
+            number = ir.tensor(np.array(operand, np.float64))
+            operands.append(tape.op("Constant", [], {"value": number}))
         elif _is_float(operand):
             operands.append(_double(operand, tape, values))
         else:

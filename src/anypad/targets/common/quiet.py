@@ -22,8 +22,8 @@ def quietly() -> Iterator[None]:
         stack.callback(setattr, _thread, "quiet", _is_quiet())
         _thread.quiet = True
         stack.enter_context(warnings.catch_warnings(action="ignore"))
-        stack.enter_context(contextlib.redirect_stdout(_Muted(sys.stdout)))  # type: ignore[type-var]
-        stack.enter_context(contextlib.redirect_stderr(_Muted(sys.stderr)))  # type: ignore[type-var]
+        stack.enter_context(contextlib.redirect_stdout(_Muted(sys.stdout)))
+        stack.enter_context(contextlib.redirect_stderr(_Muted(sys.stderr)))
         only_ours = _OnlyOurs()
         for handler in _log_handlers():
             handler.addFilter(only_ours)

@@ -120,7 +120,7 @@ def _average(pool: Any, x: torch.Tensor, axes: list[_Axis], options: dict[str, A
     divisor = options.pop("divisor_override", None)
     counts = np.ones([1] * (x.ndim - len(axes)), np.float32)
     for axis in axes:
-        counts = np.multiply.outer(counts, np.float32(axis.counts(with_padding)))
+        counts = np.multiply.outer(counts, np.array(axis.counts(with_padding), np.float32))
     if divisor:
         counts.fill(divisor)
     scale = math.prod(axis.kernel for axis in axes) / counts

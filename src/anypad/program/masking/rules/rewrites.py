@@ -19,7 +19,8 @@ def _spread(self: Tensor, dim: Any = None, **options: Any) -> Any:
     dims = list(dim or range(self.ndim))
     correction = options.get("correction", options.get("unbiased"))
     count = math.prod(self.shape[each] for each in dims)
-    degrees = torch.sym_max(count - (1 if correction is None else correction + 0), 0)
+    degrees = count - (1 if correction is None else correction + 0)
+    degrees = torch.sym_max(degrees, 0)  # type: ignore[no-untyped-call]
     wide = self.float() if self.itemsize < 4 else self
     return wide - wide.mean(dims, keepdim=True), dims, degrees
 
@@ -68,7 +69,7 @@ def rms_norm(input: Tensor, normalized_shape: Any, weight: Any, eps: Any) -> Ten
     dims = list(range(-len(normalized_shape), 0))
     wide = input.float() if input.itemsize < 4 else input
     eps = torch.finfo(wide.dtype).eps if eps is None else eps
-    result = wide * (wide.square().mean(dims, keepdim=True) + eps).rsqrt()
+    result: torch.Tensor = wide * (wide.square().mean(dims, keepdim=True) + eps).rsqrt()
     return (result if weight is None else result * weight).to(input.dtype)
 
 
