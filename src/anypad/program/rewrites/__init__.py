@@ -5,7 +5,6 @@ None if the node can stay.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from anypad.capture import hooks
