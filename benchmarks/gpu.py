@@ -12,12 +12,20 @@ import torch
 import torch.nn.functional as F
 
 import anypad
+import anypad.torch
 from benchmarks import report
 from benchmarks.cases import GPU_CASES, TORCH_MODES, Case
+from benchmarks.networks import Network
 from benchmarks.timing import Call
 
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 _CALLS, _ROUNDS = 20, 7
+NETWORKS = [
+    Network("generator", (16, 128, 128, 128), "reflect"),
+    Network("decoder", (4, 256, 256, 256), "circular", channels_last=True),
+    Network("volume", (2, 32, 64, 64, 64), "circular"),
+    Network("late stage", (4, 128, 14, 14), "replicate"),
+]
 
 
 def median_micros(batch: Call) -> float:
@@ -32,13 +40,17 @@ def median_micros(batch: Call) -> float:
     return statistics.median(times) / _CALLS * 1e6
 
 
-def timed(call: Call) -> tuple[float, float]:
-    """The microseconds of a call in a CUDA graph, and from Python."""
-
+def repeated(call: Call) -> Call:
     def batch() -> None:
         for _ in range(_CALLS):
             call()
 
+    return batch
+
+
+def timed(call: Call) -> tuple[float, float]:
+    """The microseconds of a call in a CUDA graph, and from Python."""
+    batch = repeated(call)
     batch()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -87,6 +99,25 @@ def rows(backward: bool) -> Iterator[list[str]]:
         ]
 
 
+def training_micros(net: Network, mode: str, switch: bool = False) -> float:
+    """Of one step in bfloat16, called from Python."""
+    model, x = (part.to("cuda", torch.bfloat16) for part in net.build(net.width, mode))
+    if switch:
+        anypad.torch.set_padding(model, mode)
+    inputs, upstream = [x.requires_grad_(), *model.parameters()], torch.randn_like(x)
+    return median_micros(repeated(lambda: torch.autograd.grad(model(x), inputs, upstream)))
+
+
+def network_row(net: Network) -> list[str]:
+    zeros = training_micros(net, "zeros")
+    ours, theirs = (training_micros(net, net.mode, switch) for switch in (True, False))
+    return [
+        net.describe(),
+        report.micros(zeros),
+        *map(report.ratio, (ours / zeros, theirs / zeros)),
+    ]
+
+
 def main() -> None:
     os.environ["ANYPAD_TRITON"] = "1"
     parts = []
@@ -97,6 +128,9 @@ def main() -> None:
         table = report.table([*head, "From Python, µs", *speed_ups], rows(backward))
         print(table, end="\n\n", flush=True)
         parts += [title, table]
+    head = ["Training in bfloat16", "With zeros, µs", "anypad over zeros", "torch over zeros"]
+    parts.append(report.table(head, map(network_row, NETWORKS)))
+    print(parts[-1], flush=True)
     parts.append(
         f"Measured on an {torch.cuda.get_device_name()}, with torch {torch.__version__} and "
         f"Triton {version('triton')}."

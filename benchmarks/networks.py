@@ -31,6 +31,13 @@ class Network:
     def width(self) -> int:
         return self.kernel // 2 * self.dilation
 
+    def describe(self) -> str:
+        options = {"kernel": self.kernel, "dilation": self.dilation, "groups": self.groups}
+        given = [f"{name} {number}" for name, number in options.items() if number > 1]
+        if self.channels_last:
+            given.append("channels-last")
+        return ", ".join([str(self.shape), self.mode, *given])
+
     def build(self, padding: int, mode: str = "zeros") -> tuple[nn.Module, torch.Tensor]:
         """The model and its input, with the same random values at each call."""
         torch.manual_seed(0)

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from anypad.kernel import _native
 from benchmarks.cases import CASES
-from benchmarks.networks import NETWORKS, Network
+from benchmarks.networks import NETWORKS
 from benchmarks.timing import Times
 
 Results: TypeAlias = dict[int, dict[str, Any]]  # by number of threads
@@ -85,19 +85,11 @@ def _layers(results: Results) -> str:
         for found in results.values()
     ]
     rows = [
-        [net.name, _describe(net), *(ratio(column[i]) for column in columns)]
+        [net.name, net.describe(), *(ratio(column[i]) for column in columns)]
         for i, net in enumerate(NETWORKS)
     ]
     head = ["Network", "Layer", *_each("`anypad.pad`", results), *_each("Drop-in", results)]
     return table(head, [*rows, ["**Mean**", "", *map(_mean, columns)]])
-
-
-def _describe(net: Network) -> str:
-    options = {"kernel": net.kernel, "dilation": net.dilation, "groups": net.groups}
-    given = [f"{name} {number}" for name, number in options.items() if number > 1]
-    if net.channels_last:
-        given.append("channels-last")
-    return ", ".join([str(net.shape), net.mode, *given])
 
 
 def _borders(results: Results) -> str:

@@ -1,5 +1,6 @@
 """CUDA tensors and CuPy arrays. They need a GPU, so only `make test-gpu` runs them."""
 
+import copy
 import itertools
 
 import numpy as np
@@ -9,8 +10,10 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import array_types, strategies
+from torch import nn
 
 import anypad
+import anypad.torch
 from anypad.arrays import tensors
 from anypad.core.formula import pad_by_formula
 from anypad.core.spec import MODES
@@ -215,6 +218,41 @@ def test_a_convolution_with_a_border_trains_as_torchs_does(path, mode):
         for y in (layer(x), anypad.torch.conv(x, layer.weight, layer.bias, mode=mode))
     ]
     torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("mode", ["wrap", "symmetric", (("reflect", "edge"), "zeros")], ids=str)
+def test_each_kind_of_switched_layer_trains_as_on_the_cpu(path, mode, order):
+    model = nn.Sequential(
+        nn.Conv2d(4, 8, 3, 2, 1),
+        nn.AvgPool2d(3, 2, 1),
+        nn.Upsample(scale_factor=2, mode="bicubic"),
+        nn.MaxPool2d(3, 1, 1),
+        nn.Upsample(scale_factor=1.5, mode="bilinear"),
+        nn.ConvTranspose2d(8, 4, 4, 2, 1),
+    ).double()
+    assert len(anypad.torch.set_padding(model, mode).changed) == len(model)
+    data, found = torch.rand(2, 4, 16, 20, dtype=torch.float64), []
+    for device in ("cpu", "cuda"):
+        moved = copy.deepcopy(model).to(device, memory_format=order)
+        x = data.to(device, memory_format=order, copy=True).requires_grad_()
+        y = moved(x)
+        gradients = torch.autograd.grad(y.square().sum(), [x, *moved.parameters()])
+        found.append([each.cpu() for each in (y, *gradients)])
+    torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_a_switched_convolution_under_autocast(path, dtype):
+    stock = nn.Conv2d(8, 8, 3, padding=1, padding_mode="circular").cuda()
+    switched = copy.deepcopy(stock)
+    anypad.torch.set_padding(switched, "wrap")
+    x, found = torch.rand(2, 8, 9, 9, device="cuda", requires_grad=True), []
+    for layer in (stock, switched):
+        with torch.autocast("cuda", dtype):
+            y = layer(x)
+        found.append((y, *torch.autograd.grad(y.float().sum(), (x, layer.weight))))
+    torch.testing.assert_close(*found, rtol=0.02, atol=0.02)
 
 
 @pytest.mark.parametrize("mode", EVERY_MODE, ids=str)

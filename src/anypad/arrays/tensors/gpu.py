@@ -33,6 +33,11 @@ class Layout(NamedTuple):
     is_aligned: bool
 
 
+def load_driver() -> None:
+    """Raises unless Triton can build its driver, which takes a C compiler and Python's headers."""
+    gpu_kernels.triton.runtime.driver.active.get_current_target()
+
+
 def layout_of(x: torch.Tensor) -> Layout:
     address = x.data_ptr()
     # The view of a tensor that has no memory has its offset as its address.
@@ -89,9 +94,7 @@ def forward(x: Layout, spec: PadSpec, fills: tuple[int, ...], strides: tuple[int
         )
         # An axis that copies or only crops may come without a fill.
         sides += [fills[slot] if slot < len(fills) else 0 for slot in axis.pad.fills]
-    words = BITS[x.dtype.itemsize]
-    launch = walk.launch(gpu_kernels.pad, words, tuple(axes), tuple(sides))
-    return lambda x, out: launch(x.view(words), out.view(words))
+    return walk.launch(gpu_kernels.pad, BITS[x.dtype.itemsize], tuple(axes), tuple(sides))
 
 
 @lru_cache(maxsize=1024)
@@ -189,10 +192,16 @@ class _Walk:
             compiled = _compiled(kernel, dtype, device, constants, warps)
             run = compiled[-(-count // block), 1, 1]
         arguments = count, axes, *fills, *constants
+        if compiled is kernel:  # in Triton's interpreter
+            return lambda source, out: run(source.view(dtype), out.view(dtype), *arguments)
+        device_index = device.index
 
         def launch(source: torch.Tensor, out: torch.Tensor) -> None:
-            with torch.cuda.device_of(out):  # type: ignore[no-untyped-call]
-                run(source, out, *arguments)
+            if torch.cuda.current_device() != device_index:
+                with torch.cuda.device(device_index):
+                    return launch(source, out)
+            # Given a tensor in place of an address, Triton would ask the driver about it.
+            run(source.data_ptr(), out.data_ptr(), *arguments)
 
         return launch
 
