@@ -14,8 +14,9 @@ from anypad.capture.assumptions import Guards
 from anypad.capture.branches import calls, runtime
 from anypad.capture.declarations import join_axes, plain_dims
 from anypad.capture.dims import Sizes, declared_axes
+from anypad.capture.foreign_programs import read_program
 from anypad.capture.operator_mode import Operators
-from anypad.capture.programs import Captured, read_program, remove_unused_sizes
+from anypad.capture.programs import Captured, remove_unused_sizes
 from anypad.capture.scalar_tensors import Scalars, stored_sizes
 from anypad.capture.session import Session
 from anypad.capture.state import Snapshot, preserved

@@ -10,13 +10,15 @@ from torch.export import ExportedProgram
 
 from anypad.capture import source_lines
 from anypad.capture.failures import explained
-from anypad.capture.programs import Captured, Ranges, read_program, state_of
+from anypad.capture.foreign_programs import Ranges, read_program
+from anypad.capture.programs import Captured
 from anypad.capture.tracing import capture, check_call
 from anypad.conversion import regions
 from anypad.core.errors import PadError
 from anypad.lowering.report import BRANCH, CAPTURE, Finding, Report, Status
 from anypad.program import rewrites
 from anypad.program.range_guard import StoredRanges
+from anypad.program.stored_writes import state_of
 from anypad.sizes.expressions import Expr
 from anypad.targets import Target
 from anypad.targets.common.interface import TIME_LIMIT, Built, Region, Source

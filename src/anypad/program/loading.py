@@ -9,7 +9,7 @@ import torch
 from torch.export import ExportedProgram
 
 from anypad.capture import hooks
-from anypad.capture.programs import Ranges
+from anypad.capture.foreign_programs import Ranges
 from anypad.core.errors import PadError, brief
 from anypad.program.range_guard import StoredRanges, fed_inputs
 from anypad.sizes.ranges import Range

@@ -16,7 +16,7 @@ from torch.export import ExportedProgram
 
 from anypad import saving
 from anypad.capture import hooks
-from anypad.capture.programs import Captured, nodes_of, with_plain_attention
+from anypad.capture.programs import Captured, nodes_of
 from anypad.lowering.report import Finding, Report, Status
 from anypad.lowering.target import Site, Verdict, unless_cropping
 from anypad.onnx_graph import files, range_guard, regions, rewrite
@@ -26,6 +26,7 @@ from anypad.onnx_graph.frozen import FROZEN
 from anypad.onnx_graph.protos import required_inputs
 from anypad.onnx_graph.range_guard import Guard
 from anypad.program import decompose, integer_sizes
+from anypad.program.attention_layout import with_plain_attention
 from anypad.program.range_guard import StoredRanges, can_check, checks_of, fault_of, fed_inputs
 from anypad.sizes.input_checks import Check
 from anypad.targets.common import onnx_doubles

@@ -13,12 +13,13 @@ from typing import Any
 import coremltools as ct
 import torch
 
-from anypad.capture.programs import input_nodes, with_plain_attention
+from anypad.capture.programs import input_nodes
 from anypad.core.errors import PadError
 from anypad.core.sizes import is_known
 from anypad.lowering.describe import describe
 from anypad.lowering.report import Finding, Report, Status
 from anypad.lowering.target import Verdict
+from anypad.program.attention_layout import with_plain_attention
 from anypad.program.range_guard import (
     STORED_AS,
     StoredRanges,

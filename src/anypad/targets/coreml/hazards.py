@@ -13,7 +13,8 @@ import sympy
 import torch
 
 from anypad.capture import hooks
-from anypad.capture.programs import Captured, input_nodes, read_program
+from anypad.capture.foreign_programs import read_program
+from anypad.capture.programs import Captured, input_nodes
 from anypad.capture.source_lines import is_users, user_frames, user_line
 from anypad.lowering.report import Finding, Status
 from anypad.sizes import symbols

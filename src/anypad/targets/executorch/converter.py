@@ -14,12 +14,13 @@ import torch
 from executorch.extension.pybindings import _C as runtime
 
 from anypad.capture import hooks
-from anypad.capture.programs import Captured, nodes_of, with_plain_attention
+from anypad.capture.programs import Captured, nodes_of
 from anypad.core.errors import PadError
 from anypad.core.sizes import is_known
 from anypad.lowering.report import Finding, Report, Status
 from anypad.lowering.target import Site, Verdict, unless_cropping
 from anypad.program import decompose, integer_sizes
+from anypad.program.attention_layout import with_plain_attention
 from anypad.program.range_guard import (
     STORED_AS,
     StoredRanges,

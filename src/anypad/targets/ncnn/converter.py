@@ -15,7 +15,6 @@ import pnnx
 import torch
 
 from anypad.capture import hooks
-from anypad.capture.programs import as_function
 from anypad.core.errors import PadError
 from anypad.lowering.report import Finding, Report, Status
 from anypad.lowering.target import Site, Verdict
@@ -24,6 +23,7 @@ from anypad.program.range_guard import StoredRanges
 from anypad.targets.common.errors import refusal
 from anypad.targets.common.interface import TIME_LIMIT, Built, Saved, Source
 from anypad.targets.ncnn import pools, range_guard, runtime
+from anypad.targets.ncnn.tracing import as_function
 from anypad.verify.compare import retyped
 from anypad.verify.modules.tensors import leaves_of
 from anypad.verify.tolerance import HALF

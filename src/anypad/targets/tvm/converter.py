@@ -11,11 +11,11 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from anypad.capture.programs import with_plain_attention
 from anypad.core.sizes import is_known
 from anypad.lowering.report import Report, Status
 from anypad.lowering.target import Site, Verdict
 from anypad.program import decompose
+from anypad.program.attention_layout import with_plain_attention
 from anypad.program.range_guard import (
     STORED_AS,
     StoredRanges,

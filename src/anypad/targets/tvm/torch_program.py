@@ -9,8 +9,9 @@ from torch import fx
 from tvm import relax
 
 from anypad.arrays.validation import type_name
+from anypad.capture.foreign_programs import read_program
 from anypad.capture.hooks import named_arguments
-from anypad.capture.programs import Captured, read_program
+from anypad.capture.programs import Captured
 from anypad.core.errors import brief
 from anypad.core.sizes import is_known
 from anypad.program.integer_sizes import without_floats

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import fx
+from torch.export import ExportedProgram
 
 from anypad.capture import hooks
 from anypad.capture.hooks import pytree
-from anypad.capture.programs import Captured, results_of
+from anypad.capture.programs import Captured
 from anypad.capture.source_lines import line_of
 from anypad.capture.state import preserved
 from anypad.core.errors import PadError
@@ -125,7 +126,7 @@ class CapturedReference(ModuleReference):
     def _first_wrong(self, evidence: Evidence, call: Call) -> Culprit | None:
         """Convert the model again, with each operator's result as an output."""
         program = self._captured.program
-        nodes = results_of(program)
+        nodes = _results_of(program)
         try:
             probe = evidence.runtime.with_outputs(nodes) if nodes else None
         except PadError:  # This is only a search for a hint.
@@ -172,3 +173,18 @@ def _has_16_bit_floats(module: Any, arguments: Any) -> bool:
 def _unknown(why: str) -> Finding:
     reason = Outcome.unverified(why).reason
     return Finding(where=_OUTPUTS, form="", status=Status.UNKNOWN, reason=reason)
+
+
+def _results_of(program: ExportedProgram) -> list[fx.Node]:
+    """The operators that give a tensor which no later one overwrites."""
+
+    def overwrites(user: Any, node: fx.Node) -> bool:
+        return hooks.writes_in_place(user) and user.args[0] is node
+
+    return [
+        node
+        for node in program.graph.nodes
+        if node.op == "call_function"
+        and torch.is_tensor(node.meta.get("val"))
+        and not any(overwrites(user, node) for user in node.users)
+    ]

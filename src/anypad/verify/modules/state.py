@@ -10,10 +10,11 @@ from typing import Any
 import torch
 
 from anypad.capture import hooks, source_lines
-from anypad.capture.programs import Captured, state_of
+from anypad.capture.programs import Captured
 from anypad.capture.state import Snapshot, preserved
 from anypad.capture.state.saved import Change
 from anypad.capture.state.values import DEEPEST_DATA, contents_of, same_values
+from anypad.program.stored_writes import state_of
 from anypad.verify.compare import difference
 from anypad.verify.inputs import made_up_calls
 from anypad.verify.modules.examples import Examples
