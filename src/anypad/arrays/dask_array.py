@@ -148,7 +148,7 @@ def _spread(x: Any, pad: AxisPad, fill: Any) -> Any:
 
 
 def _in_blocks(x: Any, pad: AxisPad, *fills: Any) -> Any:
-    """The same pad of every chunk."""
+    """Apply the pad to each chunk separately."""
     chunks = list(x.chunks)
     chunks[pad.axis] = tuple(pad.output_length(n) for n in chunks[pad.axis])
     aligned = [_chunked_as(x, fill) for fill in fills]

@@ -105,7 +105,7 @@ class Guards:
             self.operator, self.operands = before
 
     def tidy_sizes(self) -> None:
-        """From now on, while watching. Without it the shapes stay just as torch writes them."""
+        """Simplify each size from now on. Otherwise the shapes stay just as torch writes them."""
         if self._shape_env is not None and not self._tidy:
             self._tidy = True
             hooks.read_sizes_again(self._shape_env)
@@ -124,7 +124,10 @@ class Guards:
         return answer
 
     def keep(self, assumption: Assumption, tell_torch: bool = True) -> None:
-        """From here on the capture relies on it, and the program checks it."""
+        """Record an assumption.
+
+        From here on the capture relies on it, and the program checks it.
+        """
         condition = assumption.condition
         proves = self._proves if tell_torch else self.domain.proves
         if proves(condition):

@@ -155,7 +155,7 @@ def keeping_float_order(expr: Any) -> Any:
 
 
 def _unwrapped(expr: Any) -> Any:
-    """As the argument of a function it needs no wrapping, and then reads as torch wrote it."""
+    """Drop the `ToFloat` around a function's argument, so that it reads as torch wrote it."""
     is_wrapped = expr.func is hooks.size_function("ToFloat") and _is_float_arithmetic(expr.args[0])
     return expr.args[0] if is_wrapped else expr
 
@@ -227,7 +227,7 @@ class Sizes:
         return [s for s, axis in self.axis_of.items() if hooks.expr_of(axis.length) == expr]
 
     def words(self, expr: Expr) -> str:
-        """As Python, in the user's names."""
+        """The expression as Python source, with the user's names for the axes."""
         return self.domain.words(expr)
 
     def solve(self, expr: Expr, length: int) -> int:

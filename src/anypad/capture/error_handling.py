@@ -132,7 +132,7 @@ def _statements(tree: ast.Module) -> list[ast.stmt]:
 
 
 def _tree(path: str) -> ast.Module | None:
-    """None if the source cannot be read."""
+    """The syntax tree of a file, or None if the source cannot be read."""
     text = "".join(linecache.getlines(path))
     return _parsed(text) if text else None
 

@@ -38,7 +38,10 @@ def concrete(number: Any) -> Any:
 
 @contextlib.contextmanager
 def sizes_as_python_numbers() -> Iterator[None]:
-    """Only calls from the model's code, on the thread that captures, see a difference."""
+    """Make symbolic sizes print, hash and round as Python's numbers do.
+
+    Only calls from the model's code, on the thread that captures, see a difference.
+    """
     with contextlib.ExitStack() as stack:
         for kind in PLAIN_TYPES:
             stack.enter_context(_overridden(kind, "__repr__", _text))

@@ -25,7 +25,7 @@ Ranges: TypeAlias = Mapping[Expr, tuple[int, int | None] | tuple[int, int | None
 def read_program(
     program: ExportedProgram, dynamic_shapes: Any = None, ranges: Ranges | None = None
 ) -> Captured:
-    """Its branches are lost, so its guards are all that it shows."""
+    """Read a program that was exported elsewhere. Its branches are lost, and only guards remain."""
     values = [node.meta.get("val") for node in input_nodes(program)]
     args, kwargs = pytree.tree_unflatten(values, program.call_spec.in_spec)
     module = program.module()

@@ -162,7 +162,7 @@ def exclusive() -> contextlib.AbstractContextManager[Any]:
 
 @contextlib.contextmanager
 def outside_inference_mode() -> Iterator[None]:
-    """In that mode torch does not count the writes to a tensor."""
+    """Leave inference mode, in which torch does not count the writes to a tensor."""
     with_gradients = torch.is_grad_enabled()
     with torch.inference_mode(False), torch.set_grad_enabled(with_gradients):
         yield
@@ -380,7 +380,7 @@ def looping_recurrences() -> Iterator[None]:
 
 
 def strides_of(tensor: torch.Tensor) -> set[Expr]:
-    """Those that are not also one of its lengths."""
+    """The tensor's strides that are not also one of its lengths."""
     with torch._C.DisableTorchFunction():
         strides = tensor.stride() if tensor.layout is torch.strided else ()
         return set(map(expr_of, strides)) - set(map(expr_of, tensor.shape))

@@ -120,7 +120,7 @@ class Operators(TorchFunctionMode):
         return args, kwargs
 
     def _unwrapped(self, value: Any) -> Any:
-        """With each 0-d tensor that holds a known size replaced by that size."""
+        """The value, with each 0-d tensor that holds a known size replaced by that size."""
         if type(value) in (list, tuple):
             return type(value)(map(self._unwrapped, value))
         if isinstance(value, slice):

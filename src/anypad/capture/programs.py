@@ -48,7 +48,7 @@ def input_nodes(program: ExportedProgram) -> list[fx.Node]:
 
 
 def graphs_of(program: ExportedProgram) -> list[Any]:
-    """Its own, and those of its blocks, such as one under `no_grad`."""
+    """The program's graph, and those of its blocks, such as one under `no_grad`."""
     modules = program.graph_module.modules()
     return [each.graph for each in modules if isinstance(each, fx.GraphModule)]
 

@@ -91,7 +91,7 @@ class Scalars:
             self._add(tensor, read)
 
     def rewritten(self, now: dict[str, torch.Tensor]) -> str | None:
-        """One that was read as a size, though the module changes it as it runs."""
+        """The name of a tensor that was read as a size, though the module changes it as it runs."""
         changed = (
             name
             for name, known in self._used.items()

@@ -123,7 +123,7 @@ def _is_standard(path: str) -> bool:
 
 
 def _is_generated(frame: FrameType) -> bool:
-    """Such as a dataclass's methods, or the function in which torch checks a program's guards."""
+    """Whether the code is generated, as a dataclass's methods and torch's guards are."""
     code = frame.f_code
     if code.co_filename != "<string>":
         return False

@@ -54,13 +54,13 @@ def parse_target(texts: Sequence[str]) -> str:
 
 
 def parse_names(texts: Sequence[str]) -> list[str]:
-    """From a flag that may be repeated, or hold a list with commas."""
+    """Read the names from a flag that may be repeated, or hold a list with commas."""
     names = (name.strip().lower().replace("_", "-") for text in texts for name in text.split(","))
     return list(dict.fromkeys(filter(None, names)))
 
 
 def parse_buckets(texts: Sequence[str]) -> list[tuple[int, ...]]:
-    """From a flag that may be repeated, or hold a list with commas: `64,96x128`."""
+    """Read the sizes from a flag that may be repeated, or hold a list with commas: `64,96x128`."""
     sizes = [size.strip() for text in texts for size in text.split(",")]
     buckets = [re.split(r"\s*[xX\u00d7]\s*", size) for size in sizes]
     for size, lengths in zip(sizes, buckets, strict=True):

@@ -17,7 +17,7 @@ class Command(TyperCommand):
     ignore_unknown_options = True
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """In `1 --shape 8 3`, the 3 would pass for a second width."""
+        """Refuse widths that stand apart. In `1 --shape 8 3`, the 3 would pass for a width."""
         places = [
             place
             for place, (last, word) in enumerate(pairwise(["", *args]))

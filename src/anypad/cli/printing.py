@@ -198,7 +198,7 @@ def _grid(first: Column) -> Table:
 
 
 def _print(renderable: Text | Table) -> None:
-    """Without the spaces that Rich puts at the end of each line of a table."""
+    """Print without the spaces that Rich puts at the end of each line of a table."""
     console = Console()
     for segments in console.render_lines(renderable, pad=False):
         line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))

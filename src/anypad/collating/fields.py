@@ -145,7 +145,7 @@ def _mask(counts: NDArray[Any], padded: Sequence[int], axes: list[int], side: Si
 
 
 def _beside(batch: Any, array: NDArray[Any]) -> Any:
-    """As a tensor on the batch's device if the batch is a torch tensor, and else as it is."""
+    """The array as a tensor on the batch's device if the batch is torch's, and else as it is."""
     if is_instance(batch, "torch", "Tensor"):
         return modules["torch"].from_numpy(array).to(batch.device)
     return array

@@ -25,7 +25,10 @@ def is_numpy(x: Any) -> bool:
 
 
 def as_array(x: Any) -> Any:
-    """As every peer does, this makes a plain array of a subclass that has no rules of its own."""
+    """Read an argument as an array.
+
+    As in every peer, a subclass that has no rules of its own becomes a plain array.
+    """
     backend = backend_for(x)
     if backend is ndarray or (backend is numpy_subclass and not has_own_rules(x)):
         return ndarray.as_array(x)

@@ -56,7 +56,7 @@ class StaticConverted(Converted):
         return self._static.buckets.padded(inputs)
 
     def crop(self, outputs: Sequence[Any]) -> list[Any]:
-        """From all of a model's outputs, the module's own, without their padding."""
+        """Take all of a model's outputs, and give the module's own without their padding."""
         return self._static.buckets.cropped(outputs)
 
 

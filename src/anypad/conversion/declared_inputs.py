@@ -89,7 +89,7 @@ class DeclaredInputs:
         }
 
     def example(self, module: torch.nn.Module) -> tuple[tuple[Any, ...], dict[str, Any], Any]:
-        """Its args, its kwargs and their dynamic shapes."""
+        """Make up an example call of the module: its args, its kwargs and their dynamic shapes."""
         shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
         random = torch.Generator().manual_seed(0)
         signature = inspect.signature(module.forward)

@@ -40,7 +40,10 @@ def of_module(
     dynamic_shapes: Any,
     may_split: bool = False,
 ) -> Source:
-    """With `may_split`, a branch that cannot be merged gets a capture for each of its sides."""
+    """Capture a module for a target.
+
+    With `may_split`, a branch that cannot be merged gets a capture for each of its sides.
+    """
     check_call(module, args)
     _progress.info("capturing the module")
 
@@ -65,7 +68,7 @@ def of_program(
     dynamic_shapes: Any = None,
     ranges: Ranges | None = None,
 ) -> Source:
-    """Without an example, the program's own is brought to a declared size."""
+    """Read an exported program. Without an example, its own is brought to a declared size."""
     captured = read_program(program, dynamic_shapes, ranges)
     for name, node in state_of(program).items():
         line = source_lines.line_of(node)

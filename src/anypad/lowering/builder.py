@@ -23,7 +23,7 @@ class Builder(Protocol[T]):
         """The target's own pad, only ever with a spec that its capability accepted."""
 
     def slice(self, x: T, axis: int, start: Size, stop: Size | None) -> T:
-        """As in Python. Only an `int` is ever negative, and no bound is past the axis."""
+        """Slice one axis. Only an `int` is ever negative, and no bound is past the axis."""
 
     def flip(self, x: T, axis: int) -> T: ...
 
@@ -44,7 +44,7 @@ class Builder(Protocol[T]):
         """The index vector 0, 1, ..., count - 1."""
 
     def index_op(self, op: IndexOp, a: T, b: T) -> T:
-        """On index vectors and on what `scalar` gave. Division is Python's, by a positive."""
+        """Combine index vectors or scalars. Division is Python's, by a positive number."""
 
     def scalar(self, size: Size) -> T:
         """A size as an operand of `index_op`."""

@@ -8,7 +8,7 @@ _LONGEST_WIDTH = 80
 
 
 def describe(site: Site) -> str:
-    """Such as `reflect: axis 2 by (6, mod(-n, 4))`. Pads that are alike get the same words."""
+    """The pad in words, such as `reflect: axis 2 by (6, mod(-n, 4))`. Like pads read alike."""
     pads = site.spec.active
     if not pads:
         return "no padding"

@@ -55,7 +55,7 @@ class Guard:
         }
 
     def narrowed(self, proto: onnx.ModelProto, ranges: Ranges) -> "Guard":
-        """One that also refuses the sizes outside these ranges."""
+        """A guard that also refuses the sizes outside these ranges."""
         merged, checks = dict(self.ranges), list(self.checks)
         for name, sizes in ranges.items():
             first, *others = _axes_named(proto, name)
@@ -179,7 +179,7 @@ class _GateWriter:
         self._with_data, self._with_shape = _inputs_that_matter(graph)
 
     def gates(self, checks: Sequence[Check]) -> dict[str, ir.Value]:
-        """By name, what stands for an input once it has passed its gate."""
+        """Write the gates. Returns, by input name, the value that stands for a checked input."""
         by_input: dict[str, list[Check]] = {}
         for check in checks:
             by_input.setdefault(check.lengths[0].input, []).append(check)
@@ -267,7 +267,10 @@ def _named(value: ir.Value, name: str) -> ir.Value:
 
 
 def _inputs_that_matter(graph: onnx.GraphProto) -> tuple[list[str], list[str]]:
-    """Those whose data reaches an output, and those whose data or shape does. Low ranks first."""
+    """The inputs whose data reaches an output, and those whose data or shape does.
+
+    Inputs of low rank come first.
+    """
     live, with_data = {value.name for value in graph.output}, set()
     for node in reversed(graph.node):
         if not live.isdisjoint(node.output):

@@ -153,7 +153,7 @@ class _Request:
         return not _Reading(self.bare, None).judge(backend, accept, fixed=False)[1].ok
 
     def completed(self, report: Report) -> Report:
-        """With a finding for each axis that was asked for sizes which the file itself refuses."""
+        """The report, with a finding for each axis whose requested sizes the file refuses."""
         refusals = [
             Finding(
                 where="the declared sizes",

@@ -1,4 +1,4 @@
-"""A program's pads, each left as it is or written by the ladder in torch's plain operators."""
+"""Rewrite the pads that a target gets wrong in torch's plain operators, such as slices."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -47,7 +47,7 @@ class Rules:
         return worst(self.faults(site))
 
     def strategy(self, site: Site) -> Strategy | None:
-        """None for a pad that is best left alone."""
+        """How to rewrite a pad, or None for one that is best left alone."""
 
         def native(part: Site) -> Verdict:
             return worst(replace(each, status=Status.REFUSED) for each in self._trouble(part))
@@ -82,7 +82,7 @@ def sites(captured: Captured) -> dict[Any, Site]:
 
 
 def findings(captured: Captured, rules: Rules, fixed: bool, fix: str = "") -> list[Finding]:
-    """One for each of `sites`: its status with the target's own converter, or once `fixed`."""
+    """A finding for each pad: its status with the target's own converter, or once `fixed`."""
     found = []
     for node, site in sites(captured).items():
         verdict, strategy = rules.verdict(site), rules.strategy(site)

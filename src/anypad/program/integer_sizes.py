@@ -75,7 +75,7 @@ def truncated_remainders(captured: Captured) -> Iterator[Finding]:
 
 
 def with_floored_remainders(captured: Captured) -> Captured:
-    """For a target whose `%` takes the sign of the dividend, as in C."""
+    """Write `%` with a floor division, for a target whose own takes the dividend's sign as in C."""
     captured = editable(captured)
     for graph in graphs_of(captured.program):
         editor = Editor(captured, graph)

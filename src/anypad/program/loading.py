@@ -1,4 +1,4 @@
-"""A saved export, and the sizes that a user declares for it. Loading a torch file trusts it."""
+"""Load a saved export, and read the sizes that a user declares for it. Loading may run code."""
 
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -55,7 +55,7 @@ def ranges_for(program: ExportedProgram, dims: Mapping[str, Any]) -> Ranges:
 
 
 def ranges_from_a_file(program: ExportedProgram, stored: StoredRanges) -> Ranges:
-    """Those that a converted model stores, for the program that it was made from."""
+    """The ranges that a converted model stores, by the sizes of the program it was made from."""
     numbers = {node: number for number, node in enumerate(fed_inputs(program))}
     places = {f"{numbers[node]}.{axis}": expr for node, axis, expr in _dynamic_axes(program)}
     return {

@@ -1,4 +1,4 @@
-"""The checks that keep a captured program to its declared sizes, and that range as data."""
+"""Make a captured program refuse the sizes outside its range, and give that range as data."""
 
 import contextlib
 import math
@@ -178,7 +178,7 @@ def _lengths(captured: Captured, names: Sequence[str] | None) -> dict[Length, An
 
 
 def _range_of(sizes: Sizes, symbol: Expr, scale: int = 1, offset: int = 0) -> Range:
-    """That of `scale * symbol + offset`."""
+    """The range of `scale * symbol + offset`."""
     span, axis = sizes.domain.spans[symbol], sizes.axis_of[symbol]
     own = Range.within(span.low, span.high, axis.scale, axis.offset)
     assert own is not None  # The example is in it.

@@ -1,4 +1,4 @@
-"""The pads of an exported graph, as single operators or as what torch decomposed them into."""
+"""Read the pads of an exported graph, as single operators or as what torch decomposed them into."""
 
 from collections import defaultdict
 from collections.abc import Callable

@@ -41,7 +41,7 @@ class IntegerFunction(Function):
 
 
 class FloatFunction(Function):
-    """Its result is a float64, with Python's rounding."""
+    """A function whose result is a float64, with Python's rounding."""
 
     is_real = True
 

@@ -44,12 +44,12 @@ class Check:
 
     @property
     def lengths(self) -> list[Length]:
-        """Those that it reads. The first is the one that it is about."""
+        """The lengths that the check reads. The first is the one that it is about."""
         return list(dict.fromkeys(_lengths_in(self.fault)))
 
 
 def in_range(length: Length, sizes: Range) -> Check | None:
-    """None if every length is in the range."""
+    """The check that a length is in the range. None if every length is."""
     if sizes.low == sizes.high:
         return equal(length, sizes.low, str(sizes.low))
     faults = []

@@ -28,16 +28,15 @@ class Target:
     onnx_profile: str = ""
     """The module whose `BACKEND` says what it does with an ONNX file. Empty if it reads none."""
     torch_converter: str = _ONNX_EXPORT
-    """The module that has `check`, `build` and `load` for a captured program."""
+    """The module that converts a captured program, as `common/interface.py` describes."""
     suffixes: tuple[str, ...] = ()
     """How the name of a saved model ends. With none, any name will do."""
     checks_indices: bool = False
     """Whether it fails at an index that is out of range, which is how `lengths` is refused."""
     has_16_bit_floats: bool = False
-    """Whether it may compute in them, where padding must be filled with finite numbers."""
+    """Whether it may compute in 16-bit floats, where padding must be filled with finite numbers."""
     has_integers: bool = True
     """Whether it computes with integers, and compares them."""
-
     picks_a_graph: bool = False
     """Whether one file can hold several graphs, and pick one by the inputs' sizes."""
     has_float64: bool = False
@@ -65,20 +64,20 @@ _STAND_IN = "ONNX Runtime's CPU provider, as a stand-in"
 _ROWS = (
     Target(
         name="onnxruntime",
-        checks_indices=True,
         title="ONNX Runtime",
         runs_on="ONNX Runtime",
         onnx_profile="onnxruntime",
+        checks_indices=True,
         picks_a_graph=True,
         has_float64=True,
     ),
     Target(
         name="openvino",
-        checks_indices=True,
         title="OpenVINO",
         runs_on="OpenVINO",
         extra="convert,openvino",
         onnx_profile="openvino",
+        checks_indices=True,
         picks_a_graph=True,
     ),
     Target(
@@ -98,51 +97,51 @@ _ROWS = (
     ),
     Target(
         name="ort-coreml",
-        has_16_bit_floats=True,
         title="ONNX Runtime's Core ML provider",
         runs_on=_STAND_IN,
         onnx_profile="ort_coreml",
+        has_16_bit_floats=True,
     ),
     Target(
         name="ort-qnn",
-        has_16_bit_floats=True,
         title="ONNX Runtime's QNN provider",
         runs_on="Qualcomm's simulator",
         extra="convert,qnn",
         onnx_profile="qnn",
+        has_16_bit_floats=True,
     ),
     Target(
         name="coreml",
-        has_16_bit_floats=True,
         title="Core ML",
         runs_on="anypad's MIL evaluator",
         extra="coreml",
         torch_converter="coreml.converter",
         suffixes=(".mlpackage",),
+        has_16_bit_floats=True,
     ),
     Target(
         name="executorch",
-        checks_indices=True,
         title="ExecuTorch",
         runs_on="ExecuTorch",
         extra="executorch",
         torch_converter="executorch.converter",
         suffixes=(".pte",),
+        checks_indices=True,
     ),
     Target(
         name="ncnn",
-        has_integers=False,
-        has_16_bit_floats=True,
         title="ncnn",
         runs_on="ncnn",
         extra="ncnn",
         torch_converter="ncnn.converter",
         suffixes=(".param",),
+        has_integers=False,
+        has_16_bit_floats=True,
     ),
 )
 TARGETS = {target.name: target for target in _ROWS}
 ONNX_TARGETS = tuple(target.name for target in _ROWS if target.onnx_profile)
-"""The names of those that read an ONNX file."""
+"""The names of the targets that read an ONNX file."""
 _SHORT_NAMES = {"ort": "onnxruntime", "onnx": "onnxruntime", "trt": "tensorrt", "ov": "openvino"}
 
 

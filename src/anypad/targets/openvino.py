@@ -106,7 +106,7 @@ def _window_faults(site: WindowSite) -> Iterator[Verdict]:
 
 
 def _moves_its_stride(site: WindowSite) -> bool:
-    """It hands the stride of a 1x1 convolution to the operator before, whatever the padding."""
+    """OpenVINO hands the stride of a 1x1 convolution to the operator before, padded or not."""
     pointwise = all(slide.kernel == 1 for slide in site.slides)
     return pointwise and site.strided and not (site.is_pool or site.transposed)
 
@@ -161,7 +161,7 @@ def _transposed_faults(site: WindowSite, slide: Slide, length: Size) -> Iterator
 
 
 def _merged(pad: Site, window: WindowSite) -> Verdict:
-    """It merges a pad with zeros into the window operator behind it."""
+    """OpenVINO merges a pad with zeros into the window operator behind it."""
     if mode_of(pad) != "constant" or pad.fills != (0,) or not pad.spec.active:
         return RUNS
     if window.op == "AveragePool" and window.zero_point:

@@ -131,7 +131,7 @@ def _is_erratic(site: WindowSite) -> bool:
 
 
 def _is_a_large_moving_average(site: WindowSite) -> bool:
-    """Its compiler may not finish on one. An average over all of the data showed no fault."""
+    """QNN's compiler may not finish on one. An average over all of the data showed no fault."""
     is_large = any(slide.kernel > _LONGEST_MOVING_AVERAGE for slide in site.slides)
     return site.op == "AveragePool" and is_large and not _spans(site, site.shape)
 

@@ -37,7 +37,7 @@ _ARITHMETIC: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
 
 @lru_cache(maxsize=512)
 def syntax_tree(code: CodeType) -> ast.FunctionDef | None:
-    """None for a lambda, and for a function whose source is not at hand."""
+    """A function's syntax tree. None for a lambda, or if the source is not at hand."""
     try:
         source = inspect.getsource(code)
         # Dedenting would break a method that holds a string of several lines.

@@ -30,7 +30,10 @@ def difference(got: Any, want: Any, share: float, factor: float = 1) -> str:
 
 
 def retyped(got: NDArray[Any], want: NDArray[Any]) -> NDArray[Any]:
-    """From a target that has few types and no 0-d arrays. No cast here hides a difference."""
+    """Bring a result to the expected type, for a target that has few types and no 0-d arrays.
+
+    No cast here hides a difference.
+    """
     if not want.ndim and got.shape == (1,):
         got = got.reshape(())
     with np.errstate(all="ignore"):

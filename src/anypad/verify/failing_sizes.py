@@ -21,7 +21,7 @@ class Attempt(NamedTuple):
 
 @dataclass(frozen=True)
 class FailingSizes:
-    """Those of one axis, or else a combination of sizes each of which works elsewhere."""
+    """The failing sizes of one axis, or a combination of sizes each of which works elsewhere."""
 
     words: str
     """Such as `fails at 3 of the 20 tried sizes of 'n', first at 5`."""

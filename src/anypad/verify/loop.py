@@ -1,4 +1,4 @@
-"""The steps of every verification.
+"""Verify a converted model: choose inputs, run it and its reference, and report the result.
 
 1. Choose sizes (`sizes.py`), make up inputs (`inputs.py`) and run the reference (`trials.py`).
 2. Run the converted model, and compare the outputs (`verdict.py`, `compare.py`, `tolerance.py`).
@@ -120,7 +120,7 @@ def _run_converted(reference: Reference, evidence: Evidence) -> None:
 
 
 def _at_a_named_size(judge: Judge, trial: Trial, result: Outputs | Failure) -> str:
-    """Only a note, since the finding stands whatever one run shows."""
+    """A note on a run at a size that a finding names. The finding stands whatever the run shows."""
     start = f"At {trial.call.label}, which a finding names, the converted model"
     if isinstance(result, Failure):
         return f"{start} fails."

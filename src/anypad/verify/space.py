@@ -80,7 +80,7 @@ class Space:
         return ", ".join(f"{axis.name}={point[symbol]}" for symbol, axis in self.free.items())
 
     def elements(self, point: Point) -> int:
-        """In the largest tensor."""
+        """The number of elements in the largest tensor, at these sizes."""
         known = {symbol: np.int64(size) for symbol, size in point.items()}
         largest = 0
         for shape in self.shapes:

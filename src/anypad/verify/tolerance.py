@@ -27,7 +27,7 @@ WIDEST = 0.5
 
 
 def share_for(moves_only: bool, half: bool, quantized: bool = False) -> float:
-    """For a model that only moves data or not, in 16-bit floats or not."""
+    """The tolerance for a model, by whether it only moves data and by its precision."""
     if moves_only:
         return ROUNDED if half else EXACT
     if quantized:
@@ -41,7 +41,7 @@ def may_round(array: NDArray[Any]) -> bool:
 
 
 def widened(array: NDArray[Any]) -> NDArray[Any]:
-    """In a type that holds the difference of any two elements."""
+    """The array in a type that holds the difference of any two elements."""
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 

@@ -143,7 +143,7 @@ class _Search:
         return trial
 
     def _attempt_alike(self, size: int) -> Trial | None:
-        """With every axis at about this size, and none past the example, which is known to run."""
+        """Try every axis at about this size, but none past the example, which is known to run."""
         wish = {}
         for symbol, axis in self._space.axes.items():
             most = 1 if axis.batch else axis.example or size
@@ -212,7 +212,7 @@ class _Search:
         return None
 
     def _run(self, sizes: Point, turn: int) -> Trial | Failure:
-        """With the boldest values that the reference takes, and that give no NaN if any do."""
+        """Run the reference on the widest values that it takes, and that give no NaN if any do."""
         result: Trial | Failure = Failure("no input could be made up")
         for call in made_up_calls(self._reference.inputs, sizes, self._space.label(sizes), turn):
             latest = self._reference.run(call)
@@ -226,7 +226,7 @@ class _Search:
         return result
 
     def _tamest_call(self, sizes: Point) -> Call:
-        """So that a runtime which refuses it does so for its size, and not for its values."""
+        """A call with mild values, so that a runtime can refuse it only for its size."""
         *_, call = made_up_calls(self._reference.inputs, sizes, self._space.label(sizes), 0)
         return call
 

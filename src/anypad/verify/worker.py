@@ -91,7 +91,7 @@ class Worker:
 
     @property
     def folder(self) -> Path:
-        """For files that last as long as the worker."""
+        """A folder for files that last as long as the worker."""
         return Path(self._folder.name)
 
     def new_folder(self) -> Path:

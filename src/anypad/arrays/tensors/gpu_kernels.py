@@ -25,7 +25,10 @@ class Divisor(NamedTuple):
 
 
 def divisor(value: int) -> Divisor:
-    """By Granlund and Montgomery's method, for dividends from 0 to 2**31."""
+    """Precompute a division by `value`, for dividends from 0 to 2**31.
+
+    The method is Granlund and Montgomery's.
+    """
     shift = (value - 1).bit_length()
     multiplier = 2**32 * (2**shift - value) // value + 1
     return Divisor(value, multiplier - 2**32 if multiplier >= 2**31 else multiplier, shift)

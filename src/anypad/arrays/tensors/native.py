@@ -110,7 +110,10 @@ def gradient(grad: torch.Tensor, spec: PadSpec, shape: Sequence[int]) -> Any:
 
 
 def _gradient_by_operators(grad: torch.Tensor, spec: PadSpec, shape: Sequence[int]) -> torch.Tensor:
-    """For a backward pass that is batched or captured, or that has no native kernel."""
+    """Sum the gradient with torch's operators.
+
+    This serves a backward pass that is batched or captured, or that has no native kernel.
+    """
     total = grad
     if grad.dtype not in (torch.float64, torch.cdouble):
         total = grad.to(torch.cfloat if grad.is_complex() else torch.float32)

@@ -145,7 +145,7 @@ class Arm:
         return x.but(order=x.order[:-1])
 
     def op_arange(self, end: Any, dtype: Any = torch.int64, device: Any = None) -> Proxy:
-        """Only `index_select` can use it."""
+        """Record a range of indices, which only `index_select` can use."""
         length = self._size(end)
         block = self._block([length], 0, dtype, device or "cpu")
         return replace(block, fill=None, border=Border("range", 0, length))
@@ -265,7 +265,7 @@ class Arm:
         return x.but(order=(*x.order[:dim], hidden, *x.order[dim:]))
 
     def op_view(self, x: Proxy, *shape: Any) -> Proxy:
-        """It may insert axes of length 1, and take them out again."""
+        """Record a view, which may only insert axes of length 1 and take them out again."""
         own = [pair for pair in zip(x.order, x.lengths, strict=True) if pair[0] is not None]
         order: list[int | None] = []
         for length in map(self._size, _listed(shape)):

@@ -190,7 +190,10 @@ def _rewritten(function: FunctionType, runtime: ModuleType) -> FunctionType:
 
 
 def _announce_hidden_decisions(code: CodeType) -> None:
-    """Without its source, nothing shows when a function takes a symbolic size for another type."""
+    """Report a function whose source cannot be read, if it catches errors or matches types.
+
+    Nothing else would show that it took a symbolic size for another type.
+    """
     session = current()
     hidden = {step.opname for step in dis.get_instructions(code)} & {"POP_EXCEPT", "MATCH_CLASS"}
     if hidden and session is not None and session.sizes.axes:

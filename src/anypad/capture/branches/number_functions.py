@@ -25,7 +25,7 @@ _NUMBERS = {int, bool, float, torch.SymInt, torch.SymFloat}
 
 
 def replacement(function: Any) -> _Replacement | None:
-    """It takes the session, the function that it replaces, and that one's arguments."""
+    """The stand-in for a function, if any. It takes the session, the function and its arguments."""
     # torch swaps these two builtins during an export, so they cannot be in the table.
     if function is builtins.max or function is builtins.min:
         return _extreme

@@ -80,7 +80,7 @@ class Path:
             refill(container, before)
 
     def contents(self, container: Any) -> Any:
-        """As the path left it."""
+        """What the container holds at the end of this path."""
         return self.changed.get(id(container), (None, container))[1]
 
 

@@ -63,7 +63,7 @@ _CHANGING_NAMES = {"next", "send", "setattr", "delattr", "setitem", "delitem", "
 
 
 def is_pure(function: Any) -> bool:
-    """For a callable that is not the model's own code."""
+    """Whether a callable that is not the model's own code is known to have no side effects."""
     if type(function) is functools.partial:
         return is_pure(function.func)
     if isinstance(function, type) and issubclass(function, BaseException | tuple):

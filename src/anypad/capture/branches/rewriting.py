@@ -24,7 +24,7 @@ _NEW_OBJECTS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.Set
 
 
 def rewritten(function: FunctionType, runtime: ModuleType) -> CodeType | None:
-    """None for a coroutine, and if the source cannot be read."""
+    """The function's rewritten code. None for a coroutine, or if the source cannot be read."""
     code, found = function.__code__, definition_of(function)
     if code.co_flags & _ASYNCHRONOUS or found is None:
         return None
@@ -82,7 +82,7 @@ def _tests_number_type(pattern: ast.AST) -> bool:
 
 
 class _Rewriter(ast.NodeTransformer):
-    """It builds new nodes, since the sites keep the old ones."""
+    """Rewrites a syntax tree. It builds new nodes, since the sites keep the old ones."""
 
     def __init__(self, scope: Scope, runtime: ModuleType, merges: bool) -> None:
         self._scope, self._merges = scope, merges
@@ -150,7 +150,7 @@ class _Rewriter(ast.NodeTransformer):
         return new
 
     def _quietly(self, node: ast.expr) -> Any:
-        """Without merges inside, since the one around it covers them."""
+        """Rewrite an expression with no merge inside, since the merge around it covers it."""
         before, self._merges = self._merges, False
         new = self.visit(node)
         self._merges = before

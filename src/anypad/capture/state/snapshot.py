@@ -272,7 +272,7 @@ def _clean_cache(function: Any, entries_before: int) -> None:
 
 
 def _put(mapping: dict[Any, Any], key: Any, value: Any) -> None:
-    """Without the methods of a subclass, which may refuse the change or make others."""
+    """Set or delete a key, bypassing a subclass, which may refuse the change or make others."""
     base: Any = collections.OrderedDict if isinstance(mapping, collections.OrderedDict) else dict
     if value is MISSING:
         base.__delitem__(mapping, key)

@@ -34,7 +34,7 @@ class Bucket:
 
 
 class Buckets:
-    """From the smallest to the largest, which is the top of the declared range."""
+    """The fixed sizes, from the smallest to the largest, which is the top of the declared range."""
 
     def __init__(self, fixed: FixedShapes, sizes: Sequence[Any]) -> None:
         self._fixed, self._lengths = fixed, fixed.lengths

@@ -66,7 +66,10 @@ def _joined(models: Sequence[Built], buckets: Buckets, fixed: FixedShapes) -> Re
 
 @dataclass
 class StaticBuilt(Built):
-    """Its `source` is the module's own, so it is verified against samples that have no padding."""
+    """The models of all buckets.
+
+    Its `source` is the module's own, so it is verified against samples that have no padding.
+    """
 
     buckets: Buckets
     models: list[Built]
@@ -128,7 +131,7 @@ class StaticBuilt(Built):
             yield results[turn]
 
     def _padded(self, call: Call, turn: int) -> tuple[int, Call]:
-        """With noise in the padding, which on every other turn holds NaN too."""
+        """Pad a call for its bucket with noise, which on every other turn holds NaN too."""
         random = np.random.default_rng(turn)
         with_nan = turn % 2 == 1 and not self.source.target.has_16_bit_floats
 

@@ -8,7 +8,7 @@ from anypad.targets.common.interface import Built
 
 
 def write(models: Mapping[Path, Built], path: Path) -> None:
-    """Into an empty folder. ONNX models share one file of weights."""
+    """Write the models into an empty folder. ONNX models share one file of weights."""
     if not models[path].source.target.writes_onnx:
         for own, model in models.items():
             model.write(own)
@@ -22,7 +22,7 @@ def write(models: Mapping[Path, Built], path: Path) -> None:
 def save(
     built: Built, models: Mapping[Path, Built], path: Path, inputs: Collection[Path]
 ) -> list[Path]:
-    """All or none. The user named one file, so any other that stands in the way is kept."""
+    """Save all the models or none. The user named one file, so any other in the way is kept."""
     target = built.source.target
     if not target.writes_onnx:
         return saving.save(path, built.write, suffixes=target.suffixes, inputs=inputs)

@@ -16,7 +16,7 @@ _LISTED_FROM = 16_384
 
 
 def sizes_where(margin: Size, facts: Analysis) -> str | None:
-    """Such as `at n = 4, 8, 12 and more`. None only if `margin >= 0` never holds."""
+    """Where `margin >= 0` holds, such as `at n = 4, 8, 12 and more`. None only if it never does."""
     if SYMBOLS.proves(margin, -1):
         return None
     if isinstance(margin, int):

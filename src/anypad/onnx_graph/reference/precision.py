@@ -15,7 +15,7 @@ _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 
 
 def in_float32(model: files.Loaded) -> files.Loaded:
-    """The same weights, with no rounding of what is computed. It has no local functions."""
+    """A copy with the same weights that computes in float32. The model has no local functions."""
     proto = copy_of(model.proto)
     for tensor in protos.tensors(proto):
         if tensor.data_type in _NARROW:

@@ -126,7 +126,7 @@ class WindowNode:
 
     @property
     def form(self) -> str:
-        """Such as `Conv, SAME_UPPER: axis 2 by (0, 1)`."""
+        """The operator in words, such as `Conv, SAME_UPPER: axis 2 by (0, 1)`."""
         if self.site is None:
             return self.node.op_type
         first = self.site.slides[0]
@@ -245,7 +245,7 @@ def _has_zero_point(dequantizer: ir.Node, facts: Analysis) -> bool:
 
 
 def _why_no_result(site: WindowSite, slide: Slide, length: Size) -> str:
-    """Empty unless the operator has no result at any size."""
+    """Why the operator has no result at any size. Empty if it may have one."""
     proves = site.sizes.proves
     if proves(length, 0):
         return "the data is empty"

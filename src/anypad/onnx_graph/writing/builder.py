@@ -91,7 +91,7 @@ class OnnxBuilder:
     def full(
         self, like: ir.Value, axis: int, slot: int, shape: Sequence[Size], measure: bool = True
     ) -> ir.Value:
-        """Without `measure`, no length is taken from `like`."""
+        """A block of the fill. Without `measure`, no length is taken from `like`."""
         if (
             not self._draft.has("Expand", since=8)
             and is_known(*shape)
@@ -129,7 +129,7 @@ class OnnxBuilder:
         return self._draft.op("Range", zero, self.integers.size(count), one, since=11)
 
     def positions(self, count: Size) -> ir.Value:
-        """As `arange`, and a constant where that is short."""
+        """The indices from 0 to `count - 1`, as a constant if they are few."""
         short = is_known(count) and count <= LONGEST_CONSTANT
         return self.indices(np.arange(count)) if short else self.arange(count)
 

@@ -97,7 +97,7 @@ class OnTensors(Arithmetic):
         self._proves, self._precision = proves, precision
 
     def exactly(self, expr: Expr) -> Any:
-        """With floats of Python's own precision."""
+        """Write the expression with floats of Python's own precision."""
         return OnTensors(self._symbols, self._proves, torch.float64)(expr)
 
     def _write(self, expr: Expr) -> Any:
@@ -124,7 +124,7 @@ class OnTensors(Arithmetic):
 
 
 def quotient(dividend: Any, divisor: Any) -> Any:
-    """Of integers that are not negative. Every target has this division, and few have Python's."""
+    """Divide integers that are not negative. Every target truncates, and few can round down."""
     if not isinstance(dividend, fx.Proxy):
         dividend = torch.full_like(divisor, dividend)
     return dividend.div(divisor, rounding_mode="trunc")

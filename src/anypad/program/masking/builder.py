@@ -105,7 +105,7 @@ class Builder:
         return self._on_tensors(self.extents.sizes.integral.patched(self.extents.of(expr)))
 
     def real(self, expr: Any, dtype: torch.dtype) -> Any:
-        """The same as a float, for arithmetic with data of this type."""
+        """A size as a float, for arithmetic with data of this type."""
         expr = self.extents.of(expr)
         if not is_symbolic(expr):
             return float(expr)
@@ -140,7 +140,7 @@ class Builder:
         return self._once(("mask", x.rank, *((axis, x.layouts[axis]) for axis in axes)), combine)
 
     def fill(self, x: Value, axes: Iterable[int] | None = None, number: float = 0) -> Value:
-        """With `number` in the padding of these axes, or of all."""
+        """The value with `number` in the padding of these axes, or of all."""
         needed = sorted(axis for axis in x.padded(axes) if number != 0 or axis not in x.zeros)
         if not needed:
             return x
@@ -213,7 +213,7 @@ class Builder:
         return x
 
     def align(self, values: Sequence[Value], axes: Iterable[int]) -> list[Value]:
-        """With one layout on each of these axes, among the values that have padding there."""
+        """Give the values that have padding on one of these axes the same layout there."""
         values = list(values)
         for axis in axes:
             layouts = [x.layouts[axis] for x in values if x.padded([axis])]
@@ -245,7 +245,7 @@ class Builder:
         return list(values)
 
     def raised(self, x: Value, rank: int) -> Value:
-        """With axes of length 1 in front, up to this rank."""
+        """The value with axes of length 1 in front, up to this rank."""
         data = x.data
         for _ in range(rank - x.rank):
             data = data.unsqueeze(int(x.batched))

@@ -51,7 +51,7 @@ class FixedShapes:
         self.results = list(self._results.values())
 
     def shapes(self, sizes: Mapping[Expr, int]) -> list[tuple[int, ...]]:
-        """Those of the module's inputs, at these values of the symbols."""
+        """The shapes of the module's inputs, at these values of the symbols."""
         read = self._captured.sizes.read
         examples = (node.meta["val"] for node in self.inputs)
         return [tuple(int(read(n).xreplace(sizes)) for n in x.shape) for x in examples]
@@ -98,7 +98,10 @@ class FixedShapes:
         return {name: _marked(y, allowed, name in counts) for name, y in named.items()}
 
     def _guard(self, sizes: Mapping[Expr, int]) -> fx.GraphModule:
-        """From `lengths` to the symbols, kept within the range, and whether they were within it."""
+        """A graph that reads the symbols from `lengths`.
+
+        It keeps them within the range, and also tells whether they were within it.
+        """
         graph, (lengths,) = new_graph(LENGTHS)
         domain = self._captured.sizes.domain
         names = {axis: sympy.Dummy(integer=True) for axis in self.lengths.columns}
@@ -134,7 +137,7 @@ def _like(example: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 def _marked(y: Tensor, allowed: Tensor, is_length: bool) -> Tensor:
-    """For a target that cannot fail, a result that nobody could take for a right one."""
+    """Spoil a result where the lengths are not allowed, for a target that cannot raise an error."""
     if y.dtype is torch.bool:
         return y
     if allowed.is_floating_point():

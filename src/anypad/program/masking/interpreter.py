@@ -41,7 +41,7 @@ class Interpreter:
         self._rewriting: list[fx.Node] = []
 
     def run(self, graph: fx.Graph) -> Any:
-        """From the values of the graph's placeholders to those of its results."""
+        """Mask each node, once the placeholders have values. Returns the values of the results."""
         for node in graph.nodes:
             if node.op == "call_function":
                 self._step(node)

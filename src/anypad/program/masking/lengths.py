@@ -133,7 +133,10 @@ class BatchSizes:
         self._largest, self._requirements = _largest_sizes(lengths), _requirements_at(lengths)
 
     def __call__(self, lengths: Tensor, room: list[int]) -> tuple[Tensor, list[int], list[int]]:
-        """From each padded axis's length: the samples' symbols, the graph's and the batch's."""
+        """Check `lengths` against `room`, the length of each padded axis.
+
+        Returns the values of the symbols for the samples, for the graph and for the batch.
+        """
         if lengths.shape[1] not in self._checks:
             raise PadError(
                 f"lengths has {lengths.shape[1]} columns; give it one for each declared size, in "

@@ -26,7 +26,7 @@ _PORTABLE: dict[Any, Any] = {
 
 
 def _less(a: Any, b: Any) -> Any:
-    """Of whole numbers."""
+    """1 where `a < b` and 0 elsewhere, for floats that hold whole numbers."""
     return (b - a).clamp(0, 1)
 
 
@@ -87,7 +87,7 @@ class Portable(fx.Interpreter):
 
 
 class InFloats(Portable):
-    """For a target that has nothing else. A length is a float, and a mask is 1 or 0."""
+    """Runs the graph for a target that has only floats. A mask is then 1 or 0."""
 
     functions = _IN_FLOATS
 

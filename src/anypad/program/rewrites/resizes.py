@@ -42,7 +42,7 @@ def _nearest(editor: Editor, node: fx.Node, given: dict[str, Any]) -> Any:
 
 
 def _linear(editor: Editor, node: fx.Node, given: dict[str, Any]) -> Any:
-    """Its values are continuous, so only the length that a factor gives can go wrong."""
+    """Rewrite a linear resize. It is continuous, so only the length from a factor can go wrong."""
     _announce_shortcuts(editor, node, given, (1,))
     x = given["input"]
     if _has_exact_lengths(editor, given) or not x.meta["val"].is_floating_point():

@@ -52,7 +52,7 @@ class Source:
     """What the result must match: the eager module, or the program if there is no other."""
 
     regions: tuple["Region", ...] = ()
-    """If there are some, they hold the captures, and `captured` has only the inputs."""
+    """If the sizes were split, these hold the captures, and `captured` has only the inputs."""
 
     def build(self, options: dict[str, Any]) -> "Built":
         built: Built = self.target.converter().build(self, dict(options))
@@ -84,9 +84,9 @@ class Region:
 class Built(Runtime):
     source: Source
     report: Report
-    """On its pads, and on what else the conversion could not prove."""
+    """The findings on its pads, and on what else the conversion could not prove."""
     options: dict[str, Any] | None = field(default=None, kw_only=True)
-    """Those that it was converted with. None if it was read from a file."""
+    """The options that it was converted with. None if it was read from a file."""
     at_its_stored_range: bool = field(default=False, kw_only=True)
     """Whether it was read from a file, and the sizes are just those that the file stores."""
 
@@ -96,10 +96,10 @@ class Built(Runtime):
 
     @abstractmethod
     def write(self, path: Path) -> object:
-        """Into an empty folder."""
+        """Write its files into an empty folder."""
 
     def verify(self, given: Sequence[Call] = (), time_limit: float = TIME_LIMIT) -> Report:
-        """Its report, with what runs against the module showed."""
+        """Run it against the module, and return its report with what the runs showed."""
         source = self.source
         reference = CapturedReference(source.captured, source.examples, source.reference)
         with Worker(time_limit) as worker, preserved(source.reference):
@@ -151,12 +151,12 @@ class Saved(Built):
 
     runtime_words: str
     job: Callable[..., Iterator[list[Any] | Failure]]
-    """From a path, the calls and `arguments`, in the worker."""
+    """Runs the file in the worker. It takes the path, the calls and `arguments`."""
     writer: Callable[[Path], object]
     opener: Callable[[], Any]
     arguments: tuple[Any, ...] = ()
     path: Path | None = field(default=None, kw_only=True)
-    """Of a model that was saved before."""
+    """Where the model is, if it was saved before."""
 
     @classmethod
     def at(

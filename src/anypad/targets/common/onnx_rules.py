@@ -45,7 +45,7 @@ def rounds_up_under_valid(site: WindowSite, slide: Slide, length: Size) -> Verdi
 
 
 def scales_a_short_window(site: WindowSite, slide: Slide, length: Size) -> Verdict:
-    """For a target that makes an LpPool of an average times the kernel's size."""
+    """The verdict for a target that computes an LpPool as an average times the kernel's size."""
     if not slide.rounds_up or site.op != "LpPool":
         return RUNS
     fault = "scales a window that passes `pads`"

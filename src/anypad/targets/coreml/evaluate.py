@@ -1,4 +1,4 @@
-"""A MIL program run one operator at a time, by coremltools' reference semantics."""
+"""Run a MIL program one operator at a time, by coremltools' reference semantics."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -47,7 +47,10 @@ def overflowing_fills(captured: Any) -> Iterator[Finding]:
 
 
 def read_export(program: Any, inputs: Any) -> tuple[Captured, list[Point]]:
-    """With the sizes that coremltools' `inputs` declare, and each point if they are enumerated."""
+    """Read an export at the sizes that coremltools' `inputs` declare.
+
+    If those are enumerated, each of them is returned too.
+    """
     ends: dict[Any, list[tuple[int, int]]] = {}
     listed = False
     for node, entry in zip(input_nodes(program), hooks.pytree.tree_leaves(inputs), strict=False):

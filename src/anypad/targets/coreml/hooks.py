@@ -123,7 +123,7 @@ class TorchNode:
         self._context.add(result, self.name)
 
     def give_values(self, values: Var) -> None:
-        """For an operator that also gives indices, which MIL does not have."""
+        """Give the values of an operator that also has indices, which MIL does not compute."""
         self._context.add((values, None), self.name)
 
 

@@ -18,7 +18,7 @@ def _tensor(array: Array | None) -> Any:
 
 
 def _padding(x: Array, pad_type: str, pad: Array, spans: Array, strides: Array) -> Array:
-    """One (before, after) pair a spatial axis."""
+    """One (before, after) pair for each spatial axis."""
     if pad_type == "custom":
         return np.reshape(pad, (-1, 2))
     lengths = np.array(x.shape[2:])

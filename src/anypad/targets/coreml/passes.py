@@ -1,4 +1,4 @@
-"""What coremltools' passes may do to pads and sizes, and a last pass that checks every pad."""
+"""Keep coremltools' passes from breaking pads and sizes, and check every pad in a last pass."""
 
 from collections.abc import Callable, Iterator
 from typing import Any

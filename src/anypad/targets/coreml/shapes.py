@@ -1,4 +1,4 @@
-"""The input shapes that a Core ML model accepts."""
+"""Read the input shapes that a Core ML model accepts."""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from anypad.targets.coreml.lengths import INT32_MAX
 
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]
-"""One shape an input."""
+"""A shape for each input."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Accepted:
 
 
 def accepted_shapes(spec: Any) -> list[Accepted] | None:
-    """From a model's description. None if an input is not an array."""
+    """Read the shapes of each input from a model's description. None if one is not an array."""
     found = []
     for feature in spec.description.input:
         if not feature.type.HasField("multiArrayType"):

@@ -55,7 +55,7 @@ class Sizes:
         return self._numbers[var]
 
     def values(self, var: Var) -> list[Size]:
-        """The same as sizes, which are fractions for some floats."""
+        """The elements of a short vector as sizes, which are fractions for some floats."""
         return [number.value for number in self.numbers(var)]
 
     def integers(self, var: Var) -> list[Size]:

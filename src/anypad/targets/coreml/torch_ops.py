@@ -213,14 +213,14 @@ class TorchOps:
 
 
 def _cast_fill(fill: float, dtype: np.dtype[Any]) -> Any:
-    """As torch casts it. Core ML holds int64 data as int32, which may be too small."""
+    """Cast a fill as torch does. Core ML holds int64 data as int32, which may be too small."""
     if dtype.kind in "iu" and not -INT32_MAX - 1 <= fill <= INT32_MAX:
         raise PadError(f"the fill {fill} does not fit Core ML's int32; use a smaller one")
     return np.array(fill).astype(dtype)[()]
 
 
 def _arguments(node: TorchNode, count: int) -> list[Any]:
-    """With None for each one that an export left out."""
+    """The first `count` arguments, with None for each one that an export left out."""
     return [*node.arguments(), *[None] * count][:count]
 
 

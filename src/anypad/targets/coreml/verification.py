@@ -177,7 +177,7 @@ class _Module(ModuleReference):
             yield Finding(where=name, form=form, status=Status.RUNS, reason=f"matches torch {how}")
 
     def _failure(self, outcome: Outcome) -> Finding:
-        """With the cause of a difference, where tracing the module again shows one."""
+        """The finding for a failed run, with its cause if tracing the module again shows one."""
         found = Finding(where=_MODEL, form="", status=outcome.status, reason=outcome.reason)
         if outcome.trial is None:
             return found
@@ -203,7 +203,7 @@ class _Module(ModuleReference):
         return tuple(tuple(length_at(n, point) for n in each.shape or ()) for each in self.inputs)
 
     def _shape(self, name: str, number: int) -> tuple[Length, ...]:
-        """With a new axis for each range. Enumerated shapes come only in their given sets."""
+        """An input's shape, with a new axis for each range. Enumerated shapes share one axis."""
         accepted = self._accepted[number]
         if accepted.listed:
             last = max(len(each.listed) for each in self._accepted)

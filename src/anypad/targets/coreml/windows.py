@@ -1,4 +1,4 @@
-"""The padding inside torch's window operators, where coremltools gets it wrong."""
+"""Convert the padding inside torch's window operators, where coremltools gets it wrong."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias

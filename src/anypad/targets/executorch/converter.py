@@ -120,7 +120,7 @@ def stored_ranges(path: Path) -> StoredRanges:
 
 
 def _require_upper_bounds(captured: Captured) -> None:
-    """Without one, ExecuTorch plans for the example's size, and fails at any that is larger."""
+    """Without a bound, ExecuTorch plans for the example's size and fails at any larger one."""
     for symbol, axis in captured.sizes.axis_of.items():
         if captured.sizes.domain.spans[symbol].high == math.inf:
             raise PadError(

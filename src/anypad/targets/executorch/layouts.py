@@ -1,4 +1,4 @@
-"""The order in memory of an ExecuTorch program's inputs, which its runtime takes on trust."""
+"""Handle the memory order of a program's inputs, which ExecuTorch's runtime takes on trust."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _aten = torch.ops.aten
 
 
 def channels_last(captured: Captured) -> list[bool]:
-    """For each of the program's arguments, whether the example had that order."""
+    """For each of the program's arguments, whether the example was channels-last."""
     examples = (_example(captured, node) for node in input_nodes(captured.program))
     return [
         not x.is_contiguous() and x.is_contiguous(memory_format=torch.channels_last)

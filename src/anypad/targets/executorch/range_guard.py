@@ -28,7 +28,7 @@ _ON_SIZES = {
 
 
 def add(program: ExportedProgram, checks: Sequence[Check]) -> None:
-    """For a program in the edge dialect, after it was lowered."""
+    """Add the checks to a program in the edge dialect, after it was lowered."""
     if not checks:
         return
     graph = program.graph

@@ -79,7 +79,7 @@ class _Net(Saved):
 
     @property
     def refuses_other_sizes(self) -> bool:
-        """It runs any number of samples, and the batch axis may be the one that was declared."""
+        """ncnn runs any number of samples, and the batch axis may be the declared one."""
         return False
 
     def holds_weights_of(self, model: Path, file: Path) -> bool:

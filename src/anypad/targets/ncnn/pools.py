@@ -33,7 +33,7 @@ class _Axis:
 
     @property
     def windows(self) -> int:
-        """As torch counts them under `ceil_mode`."""
+        """The number of windows, as torch counts them under `ceil_mode`."""
         count = -(-(self.length + 2 * self.padding - self.kernel) // self.stride) + 1
         starts_in_the_padding = (count - 1) * self.stride >= self.length + self.padding
         return count - 1 if starts_in_the_padding else count
@@ -70,7 +70,7 @@ class RoundingDown(TorchFunctionMode):
 
 
 def findings(captured: Captured, fixed: bool) -> Iterator[Finding]:
-    """One for each such pool: its status with pnnx alone, or once it is `fixed`."""
+    """A finding for each pool with `ceil_mode`: its status with pnnx alone, or once `fixed`."""
     for node in nodes_of(captured.program):
         options = hooks.named_arguments(node) if node.target in _RANKS else {}
         if not _rounds_up(options):
@@ -115,7 +115,7 @@ def _listed(entry: Any, rank: int) -> list[int]:
 
 
 def _average(pool: Any, x: torch.Tensor, axes: list[_Axis], options: dict[str, Any]) -> Any:
-    """Of data with zeros for its overhang: over the whole kernel, and then scaled."""
+    """Average data that has zeros for its overhang over the whole kernel, and then rescale it."""
     with_padding = options.get("count_include_pad", True)
     divisor = options.pop("divisor_override", None)
     counts = np.ones([1] * (x.ndim - len(axes)), np.float32)

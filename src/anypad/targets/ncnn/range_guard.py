@@ -37,7 +37,7 @@ def guarded(graph: str, shapes: Sequence[Sequence[int]], batch: Mapping[str, int
 
 
 def stored_shapes(graph: str) -> dict[int, list[int]]:
-    """By the number of each guarded input."""
+    """The shape that each guard records, by the number of its input."""
     found = _LAYER.findall(graph)
     return {int(number): [int(n) for n in label.split("x") if n] for number, label in found}
 

@@ -13,7 +13,7 @@ from anypad.verify.worker import Failure
 
 
 def open_net(path: Path, weights: Path | None = None) -> Any:
-    """With its 16-bit options off."""
+    """Load a model, with ncnn's 16-bit options off."""
     net = ncnn.Net()
     net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = False
     if net.load_param(str(path)) or net.load_model(str(weights or path.with_suffix(".bin"))):

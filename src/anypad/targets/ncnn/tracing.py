@@ -10,7 +10,7 @@ from anypad.capture.hooks import pytree
 
 
 def as_function(program: ExportedProgram, leaves: Sequence[Any]) -> torch.nn.Module:
-    """From its tensors alone to a flat tuple, with no checks."""
+    """A module that takes only the program's tensors, checks nothing, and returns a flat tuple."""
     module, spec = program.module(check_guards=False), program.call_spec.in_spec
     for node in list(module.graph.nodes):
         if getattr(node.target, "__name__", "").startswith(("_assert", "sym_constrain")):

@@ -1,4 +1,4 @@
-"""A pad as one TIR kernel, which reads nothing out of bounds at any size."""
+"""Write a pad as one TIR kernel, which reads nothing out of bounds at any size."""
 
 import operator
 from collections.abc import Callable, Sequence

@@ -44,7 +44,7 @@ class PaddedModel:
             raise TypeError(f"the model is an onnx.ModelProto, not {brief(model)}; use onnx.load")
         proto = sparse.densified(files.load(model)).proto
         self.checks = range_guard.stored(proto).checks
-        """Those of the model's guard, whose own nodes are left out."""
+        """The checks of the model's guard, whose own nodes are left out."""
         copy = ir.serde.deserialize_model(range_guard.removed(proto))
         Functions(copy).inline(everything=True)
         _set_inputs(copy.graph, shapes)

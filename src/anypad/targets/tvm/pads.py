@@ -1,4 +1,4 @@
-"""A pad in a Relax function: the checks that only the run can make, and then its kernel."""
+"""Write a pad in a Relax function: the checks that only the run can make, and then its kernel."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -45,7 +45,7 @@ class PadWriter:
         return emit_kernel(self.builder, self.sizes, x, spec, self._checked(fill))
 
     def gather(self, x: Expr, axis: int, index: Expr, fill: Expr) -> Expr:
-        """For a pad that was exported as a vector of indices."""
+        """Write a pad that was exported as a vector of indices."""
         length, count = self.sizes.length(x.ty.shape[axis]), self.sizes.length(index.ty.shape[0])
         self.refuse("an axis is empty, so there is nothing to copy", (length, 0), (1, count))
         return emit_gather(self.builder, x, axis, index, self._checked(fill))

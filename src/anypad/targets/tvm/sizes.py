@@ -14,7 +14,7 @@ from anypad.targets.tvm import hooks
 from anypad.targets.tvm.hooks import Expr
 
 LARGEST_READ = 2**31 - 1
-"""Of an integer that is read from a tensor at run time, so that no sum of them overflows."""
+"""The limit on an integer that is read from a tensor at run time, so that no sum overflows."""
 
 
 def integer(value: Any) -> Expr:

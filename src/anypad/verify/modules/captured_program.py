@@ -53,7 +53,7 @@ def _difference(captured: Captured, examples: Examples, module: torch.nn.Module)
 
 
 class _Program(Runtime):
-    """It runs in this process, as the user will run it."""
+    """Runs a captured program in this process, as the user will run it."""
 
     def __init__(self, captured: Captured, examples: Examples) -> None:
         self._program, self._examples = captured.program, examples

@@ -26,7 +26,7 @@ _EXAMPLE = "the example"
 
 class Examples:
     def __init__(self, captured: Captured, example: tuple[Any, Any] | None) -> None:
-        """Without the args and kwargs of an example, the program's own come to a declared size."""
+        """`example` is the args and kwargs. Without it, the program's own example is resized."""
         self._captured, self._spec = captured, captured.program.call_spec.in_spec
         self._nodes = input_nodes(captured.program)
         self._values = [node.meta.get("val") for node in self._nodes]
@@ -222,7 +222,7 @@ def _vocabulary(node: fx.Node) -> int | None:
 
 
 def _stand_in(like: Any) -> Any:
-    """For an input of a program that has lost its example."""
+    """A small value in the place of an input, for a program that has lost its example."""
     if not isinstance(like, torch.Tensor):
         return like
     values = torch.linspace(-1, 1, 3) if like.is_floating_point() else torch.ones(3)

@@ -103,7 +103,7 @@ def _choices_in(expr: Expr) -> Iterator[Expr]:
 
 
 def _strides(node: Any) -> list[int]:
-    """Of a convolution or a pool, from the last axis."""
+    """The strides of a convolution or a pool, from the last axis."""
     given = hooks.named_arguments(node)
     strides = given.get("stride") or given.get("kernel_size")
     if not isinstance(strides, list):

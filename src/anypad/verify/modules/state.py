@@ -115,7 +115,7 @@ class _Probe:
             return tripped.change
 
     def _remembers_a_size(self, call: Call, first: Outputs) -> bool:
-        """Such as a mask that is made once, for whichever size comes first."""
+        """Whether a call depends on an earlier one's size, as with a mask that is made once."""
         for sizes in self._other_sizes():
             other, fresh = self._first_call(sizes, turn=0)
             if fresh is not None:
@@ -152,7 +152,7 @@ def _same(wanted: Outputs, got: Outputs | None) -> bool:
 
 
 class _Tripped(BaseException):
-    """It is no `Exception`, so the model's code lets it through."""
+    """Stops a run at a change of state. It is no `Exception`, so the model lets it through."""
 
     def __init__(self, change: Change) -> None:
         self.change = change

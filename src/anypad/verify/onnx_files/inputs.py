@@ -53,7 +53,7 @@ def read_inputs(model: onnx.ModelProto, narrow: bool = False) -> list[Input]:
 
 
 def read_ranges(model: onnx.ModelProto, dims: Dims | None) -> Ranges:
-    """For every dynamic axis, in the order of the inputs."""
+    """The range of every dynamic axis, in the order of the inputs."""
     lengths = (length for each in read_inputs(model) for length in each.shape or ())
     ranges = {str(length): Range() for length in lengths if not isinstance(length, int)}
     inputs = ir.serde.deserialize_graph(onnx.GraphProto(input=model.graph.input))

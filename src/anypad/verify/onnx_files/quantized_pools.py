@@ -11,7 +11,10 @@ from anypad.onnx_graph.reference.graphs import kind
 
 
 def zero_point_of(node: NodeProto, maker: Callable[[str], Any]) -> NDArray[Any] | None:
-    """None unless it is such an average. `maker` gives the node or the tensor behind a name."""
+    """The zero point of an average of dequantized data, or None for any other node.
+
+    `maker` gives the node or the tensor behind a name.
+    """
     source = maker(node.input[0]) if kind(node) == "AveragePool" else None
     if not isinstance(source, NodeProto) or kind(source) != "DequantizeLinear":
         return None

@@ -232,7 +232,7 @@ def _tried(evidence: loop.Evidence) -> str:
 
 
 def _form(node: NodeProto, runs: Sequence[PadRun]) -> str:
-    """Such as `reflect: axis 2 by (6, 0 to 3)`: the widths that the runs showed."""
+    """The pad in words, with the widths that the runs showed: `reflect: axis 2 by (6, 0 to 3)`."""
     name = node.op_type
     if node.op_type == "Pad":
         mode = graphs.attributes(node).get("mode", b"constant")

@@ -56,7 +56,7 @@ def share_of(model: onnx.ModelProto, backend: Backend | None = None) -> float:
 
 @dataclass(frozen=True)
 class OnnxRuntime(Runtime):
-    """It takes each call's inputs by their names."""
+    """Runs an ONNX model on any backend. It takes each call's inputs by their names."""
 
     model: files.Loaded
     backend: Backend

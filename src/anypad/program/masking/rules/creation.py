@@ -10,7 +10,7 @@ from anypad.program.masking.values import Call, Layout, Unsupported, Value, is_s
 
 
 def _layouts(call: Call) -> tuple[Layout, ...]:
-    """Those of the tensor that it imitates, so that the two can meet without a gather."""
+    """The new tensor's layouts. It takes those of a tensor that it imitates, to save a gather."""
     if call.name.endswith("_like") or call.name == "zero":
         return call.x.layouts
     return tuple((extent,) for extent in call.shape)

@@ -75,7 +75,7 @@ class _Selection:
         return axes[count : count + self.skipped] + axes[:count] + axes[count + self.skipped :]
 
     def with_samples(self, b: Builder, indices: list[Data]) -> list[Data]:
-        """For a tensor that has the batch axis."""
+        """The indices with one for the batch axis in front."""
         samples = b.emit(torch.arange, b.samples, device=b.device)
         return [samples.reshape(-1, *[1] * len(self.layouts)), *indices]
 

@@ -110,7 +110,10 @@ def _keeps_zero(call: Call) -> bool:
 
 @rule(f"pow atan2 angle {_DIVISIONS}")
 def guarded(b: Builder, call: Call) -> Value:
-    """Also the rule of every other elementwise operator, which may have a pole or overflow."""
+    """Put a harmless number in the padding first, since the operator may have a pole or overflow.
+
+    This is also the rule of every elementwise operator that has no other.
+    """
     exponent = call.get("exponent")
     if isinstance(exponent, int | float) and exponent in (1, 2, 3, 4):
         return elementwise(b, call)

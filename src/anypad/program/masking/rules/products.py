@@ -20,7 +20,7 @@ _ONE = sympy.Integer(1)
 
 @rule("linear")
 def linear(b: Builder, call: Call) -> Value:
-    """With weights that differ from sample to sample, it has a rewrite."""
+    """Apply a shared weight. Weights that differ from sample to sample have a rewrite."""
     if call["weight"].rank != 2:
         raise Unsupported("its weight is no matrix")
     return b.changed(call.x, b.run(call, call.x.data), {-1: call.shape[-1]})

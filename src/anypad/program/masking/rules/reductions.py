@@ -32,7 +32,7 @@ def _as_called(b: Builder, call: Call, x: Value, data: Data, result: int = 0) ->
 
 
 def _operand(call: Call) -> Value:
-    """In the type that the call asks for."""
+    """The operand, in the type that the call asks for."""
     dtype = call.get("dtype")
     return call.x if dtype is None else replace(call.x, data=call.x.data.to(dtype), dtype=dtype)
 

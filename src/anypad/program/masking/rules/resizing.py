@@ -81,7 +81,7 @@ def _resized(b: Builder, call: Call, x: Value, axis: int, factor: float | None) 
 
 
 def _weights(call: Call, past: Data) -> dict[int, Data]:
-    """For the neighbours at each offset from the element before the position."""
+    """The weight of each neighbour, by its offset from the element before the position."""
     if "linear" in call.name:
         return {0: 1 - past, 1: past}
 
