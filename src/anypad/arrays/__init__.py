@@ -10,7 +10,7 @@ import numpy as np
 
 from anypad.arrays import ndarray, numpy_subclass
 from anypad.arrays.unsupported import WAYS_OUT, refusal
-from anypad.core.peers import require_recent
+from anypad.core.peers import require_recent, top_package
 from anypad.core.sizes import Arithmetic, Size
 from anypad.core.spec import PadSpec
 
@@ -76,7 +76,7 @@ def backend_for(x: Any) -> Backend:
             raise refusal(x, way_out)
     if hasattr(x, "__array_namespace__"):
         return _load("array_api")
-    if any(kind.__module__.partition(".")[0] == "pandas" for kind in type(x).__mro__):
+    if any(top_package(kind) == "pandas" for kind in type(x).__mro__):
         return ndarray
     if any(getattr(type(x), rule, None) for rule in _OWN_RULES):
         raise refusal(x)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from anypad.core.peers import top_package
+
 _DENSE = "the data must be an array or a list, so make it dense with"
 _KERAS = "pad inside a layer, such as keras.layers.Lambda(lambda x: anypad.pad(x, ...))"
 # By module and class.
@@ -22,5 +24,5 @@ _BARE = "if its bare numbers are all that you need, pad numpy.asarray(x)"
 
 def refusal(x: Any, way_out: str = _BARE) -> TypeError:
     kind = type(x)
-    name = f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
+    name = f"{top_package(kind)}.{kind.__name__}"
     return TypeError(f"anypad cannot pad a {name} and keep its meaning; {way_out}")

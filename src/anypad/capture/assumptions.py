@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from anypad.capture import error_handling, hooks, source_lines
 from anypad.capture.dims import Axis, Sizes, keeping_float_order, to_torch
 from anypad.capture.hooks import Expr
+from anypad.capture.operators import operator_name
 from anypad.core.errors import PadWarning
 from anypad.sizes.prover import Point
 
@@ -335,13 +336,8 @@ class Retracing(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.compiler.is_dynamo_compiling() or not hasattr(func, "overloadpacket"):
             return func(*args, **(kwargs or {}))
-        with self._guards.inside(name_of(func), args):
+        with self._guards.inside(operator_name(func), args):
             return func(*args, **(kwargs or {}))
-
-
-def name_of(func: Any) -> str:
-    name = getattr(func, "__name__", "")
-    return str(func.__self__.__name__ if name == "__get__" else name.partition(".")[0])
 
 
 def _chooses_strides(code: CodeType) -> bool:

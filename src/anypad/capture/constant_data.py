@@ -12,6 +12,7 @@ import torch
 from torch import fx
 
 from anypad.capture import hooks
+from anypad.capture.operators import operator_name
 
 _Values = frozenset[Any]
 _MOST_COMBINATIONS = 64
@@ -63,7 +64,7 @@ class _Analysis:
     def _of_operator(self, node: Any, dtype: torch.dtype) -> _Values | None:
         if not hooks.is_overload(node.target):
             return None
-        name, given = node.target.__name__.partition(".")[0], hooks.named_arguments(node)
+        name, given = operator_name(node.target), hooks.named_arguments(node)
         if name in _FILLS:
             return _cast(self.values(_FILLS[name]), dtype, dtype)
         if name in _FILLED_BY_ARGUMENT:

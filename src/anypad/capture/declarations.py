@@ -13,6 +13,7 @@ from torch.export import Dim
 from anypad.capture import hooks
 from anypad.capture.dims import FORMULA, FROM_ZERO, WAS_DYNAMIC, Axis, declared_axes
 from anypad.capture.hooks import pytree
+from anypad.capture.operators import tensors_in
 from anypad.capture.state import preserved
 from anypad.core.errors import PadError, brief
 
@@ -174,15 +175,11 @@ def _runs_empty(
 
     args, kwargs = pytree.tree_map_only(torch.Tensor, emptied, (args, kwargs))
     has_bound = any(axis.high is not None for axis in own)
-    if not has_bound and not any(tensor.numel() for tensor in _tensors_in((args, kwargs))):
+    if not has_bound and not any(tensor.numel() for tensor in tensors_in((args, kwargs))):
         return False
     try:
         with preserved(module), torch.no_grad(), warnings.catch_warnings(action="ignore"):
-            results = _tensors_in(module(*args, **kwargs))
+            results = tensors_in(module(*args, **kwargs))
             return bool(results) and all(x.numel() and not x.isnan().any() for x in results)
     except Exception:  # whatever the module raises for an empty input
         return False
-
-
-def _tensors_in(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]

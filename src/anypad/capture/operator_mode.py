@@ -8,9 +8,9 @@ from torch.overrides import TorchFunctionMode
 
 from anypad.api import pad
 from anypad.capture import constant_data, hooks
-from anypad.capture.assumptions import name_of
 from anypad.capture.branches import unrepeatable
 from anypad.capture.dims import expression
+from anypad.capture.operators import operator_name
 from anypad.capture.session import Session
 from anypad.capture.symbolic_pads import closed_widths, from_start
 
@@ -52,7 +52,7 @@ class Operators(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        session, name, kwargs = self._session, name_of(func), dict(kwargs or {})
+        session, name, kwargs = self._session, operator_name(func), dict(kwargs or {})
         if torch.compiler.is_dynamo_compiling() or name in _METADATA or name.startswith("sym_"):
             return func(*args, **kwargs)
         scalars = session.scalars

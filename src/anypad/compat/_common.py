@@ -1,7 +1,7 @@
 """Read a peer's arguments and run the pad: the steps that the drop-ins share."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from anypad.core.arguments import is_sequence, other_call, parse_integer
 from anypad.core.errors import PadError, brief, in_context
 from anypad.core.fills import check_bare
 from anypad.core.sizes import Arithmetic, Size
-from anypad.core.spec import MODES, AxisPad, Mode, PadSpec
+from anypad.core.spec import MODES, Mode, PadSpec
 
 Pair = tuple[Size, Size]
 OWN_MODES: dict[str, Mode] = {mode: mode for mode in MODES}
@@ -91,15 +91,6 @@ def named_mode(name: Any, modes: Mapping[str, Mode], refusal: type[Exception] = 
         hint = f", or call {call}" if call else ""
         raise refusal(f"unknown mode {brief(name)}; use one of {', '.join(modes)}{hint}")
     return modes[name]
-
-
-def spec_of(pairs: Iterable[Pair], mode: Mode, first: int = 0, crop_first: bool = True) -> PadSpec:
-    """One mode and one fill on consecutive axes, starting at axis `first`."""
-    pads = [
-        AxisPad(first + i, before, after, mode, crop_first=crop_first)
-        for i, (before, after) in enumerate(pairs)
-    ]
-    return PadSpec(tuple(pads))
 
 
 def run(

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from anypad.arrays import backend_for, is_backend, is_instance
-from anypad.compat._common import Pair, dtype_name, integer_range, spec_of
+from anypad.compat._common import Pair, dtype_name, integer_range
 from anypad.core.errors import PadError, missing_extra
+from anypad.core.spec import spec_of_pairs
 
 STATISTICS = ("maximum", "minimum", "mean", "median")
 
@@ -115,7 +116,7 @@ def by_function(x: Any, pairs: list[Pair], function: Any, kwargs: dict[str, Any]
 
 def with_room(x: np.ndarray, pairs: list[Pair], allocate: Any = np.empty) -> Any:
     """A new array with the data in its place, and the borders as `allocate` left them."""
-    shape = spec_of(pairs, "constant").output_shape(x.shape)
+    shape = spec_of_pairs(pairs, "constant").output_shape(x.shape)
     y = allocate(shape, x.dtype, "F" if x.flags.fnc else "C")
     y[(*_centre(x, pairs), ...)] = x
     return y
@@ -160,7 +161,9 @@ def _in_numpy(x: Any, pairs: list[Pair], borders: Borders) -> Any:
 
     if is_instance(x, "jax.core", "Tracer"):
         jax = sys.modules["jax"]
-        result = jax.ShapeDtypeStruct(spec_of(pairs, "constant").output_shape(x.shape), x.dtype)
+        result = jax.ShapeDtypeStruct(
+            spec_of_pairs(pairs, "constant").output_shape(x.shape), x.dtype
+        )
         return jax.pure_callback(extended, result, x, vmap_method="sequential")
     return _moved_to(x, extended(x.cpu() if is_instance(x, "torch", "Tensor") else x))
 

@@ -9,13 +9,13 @@ import numpy as np
 from anypad.arrays import backend_for, is_backend, is_instance, numpy_subclass
 from anypad.arrays.recording import is_recorded, opaque, record
 from anypad.compat import _numpy_modes
-from anypad.compat._common import OWN_MODES, Pair, as_array, assigned, is_numpy, run, spec_of
+from anypad.compat._common import OWN_MODES, Pair, as_array, assigned, is_numpy, run
 from anypad.compat._request import Request, Unsayable, call, literal, names_by_mode
 from anypad.core.arguments import is_sequence, parse_axes
 from anypad.core.errors import PadError, brief
 from anypad.core.fills import check_bare
 from anypad.core.sizes import INTEGERS, Arithmetic, is_known
-from anypad.core.spec import AxisPad, Mode, PadSpec
+from anypad.core.spec import AxisPad, Mode, PadSpec, spec_of_pairs
 from anypad.kernel import try_pad
 
 __all__ = ["pad"]
@@ -67,9 +67,9 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
                 f"can't extend empty axis {axis} using modes other than 'constant' or 'empty'"
             )
     if mode in COPYING and kwargs.get("reflect_type") != "odd":
-        return _run(x, spec_of(pairs, COPYING[mode]), (), pad_width)
+        return _run(x, spec_of_pairs(pairs, COPYING[mode]), (), pad_width)
     if 0 in x.shape:
-        return _run(x, spec_of(pairs, "edge"), (), pad_width)
+        return _run(x, spec_of_pairs(pairs, "edge"), (), pad_width)
     if mode == "linear_ramp":
         return _numpy_modes.ramps(x, pairs, _by_side(kwargs.get("end_values", 0), x.ndim))
     if mode in COPYING:
@@ -92,7 +92,9 @@ def _through_wrapper(x: Any, widths: Any, mode: Any, kwargs: dict[str, Any]) -> 
     if is_backend(backend, "xarray_array"):
         data = pad(x.data, widths, mode, **kwargs)
         copies = mode in COPYING and kwargs.get("reflect_type") != "odd"
-        spec = spec_of(widths_by_axis(widths, x.ndim), COPYING[mode] if copies else "constant")
+        spec = spec_of_pairs(
+            widths_by_axis(widths, x.ndim), COPYING[mode] if copies else "constant"
+        )
         return backend.like(x, data, spec)
     return None
 
@@ -202,7 +204,7 @@ def _by_side(values: Any, rank: int) -> list[Any]:
 
 def _filled(pairs: list[Pair], values: Any) -> tuple[PadSpec, list[Any]]:
     if values is None or type(values) in (int, float):
-        return spec_of(pairs, "constant"), [np.array(values)[()]]
+        return spec_of_pairs(pairs, "constant"), [np.array(values)[()]]
     pads = [AxisPad(i, *pair, fills=(2 * i, 2 * i + 1)) for i, pair in enumerate(pairs)]
     return PadSpec(tuple(pads)), [fill for pair in _by_side(values, len(pairs)) for fill in pair]
 
@@ -220,7 +222,7 @@ def read(shape: tuple[int, ...], widths: Any, mode: Any, value: Any) -> Request:
     pairs = widths_by_axis(widths, len(shape))
     _check_keywords(mode, {})
     if mode in COPYING and mode != "constant":
-        return Request(shape, spec_of(pairs, COPYING[mode]))
+        return Request(shape, spec_of_pairs(pairs, COPYING[mode]))
     spec, fills = _filled(pairs, value)
     return Request(shape, spec, tuple(fills))
 

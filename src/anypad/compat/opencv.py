@@ -18,12 +18,11 @@ from anypad.compat._common import (
     integers,
     named_mode,
     run,
-    spec_of,
 )
 from anypad.compat._request import Request, Unsayable, call, literal, names_by_mode
 from anypad.core.errors import PadError, brief
 from anypad.core.sizes import INTEGERS, Arithmetic, is_known
-from anypad.core.spec import Mode, PadSpec
+from anypad.core.spec import Mode, PadSpec, spec_of_pairs
 from anypad.kernel import try_pad
 
 __all__ = [
@@ -125,7 +124,7 @@ def _spec(widths: Any, mode: Mode, sizes: Arithmetic) -> PadSpec:
         raise PadError(f"got {len(flat)} widths; give top, bottom, left and right")
     if any(is_known(width) and width < 0 for width in flat):
         raise PadError(f"borders must be non-negative, not {brief(widths)}; anypad.pad can crop")
-    return spec_of(in_pairs(flat), mode)
+    return spec_of_pairs(in_pairs(flat), mode)
 
 
 def _colour(value: Any, channels: tuple[int, ...]) -> list[Any]:

@@ -18,14 +18,13 @@ from anypad.compat._common import (
     named_mode,
     require_scalar,
     run,
-    spec_of,
 )
 from anypad.compat._request import Request, Unsayable, call, literal, names_by_mode
 from anypad.core.arguments import is_sequence
 from anypad.core.errors import PadError, brief
 from anypad.core.fills import check_bare
 from anypad.core.sizes import INTEGERS, Arithmetic, is_known
-from anypad.core.spec import MODES, Mode, PadSpec
+from anypad.core.spec import MODES, Mode, PadSpec, spec_of_pairs
 
 __all__ = ["pad"]
 
@@ -72,7 +71,7 @@ def _spec(rank: int, paddings: Any, mode: Mode, sizes: Arithmetic) -> PadSpec:
     table = [integers(row, "paddings", sizes) for row in rows]
     if any(is_known(width) and width < 0 for row in table for width in row):
         raise PadError(f"paddings must be non-negative, not {brief(paddings)}; anypad.pad can crop")
-    return spec_of([(before, after) for before, after in table], mode)
+    return spec_of_pairs([(before, after) for before, after in table], mode)
 
 
 def _cast(value: Any, x: Any) -> Any:

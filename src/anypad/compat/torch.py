@@ -17,12 +17,11 @@ from anypad.compat._common import (
     integers,
     named_mode,
     run,
-    spec_of,
 )
 from anypad.compat._request import Request, Unsayable, names_by_mode
 from anypad.core.errors import PadError, brief
 from anypad.core.sizes import INTEGERS, is_known
-from anypad.core.spec import Mode, PadSpec
+from anypad.core.spec import Mode, PadSpec, spec_of_pairs
 
 __all__ = ["pad"]
 
@@ -89,7 +88,7 @@ def _autocast(x: Any, mode: str, count: int) -> Any:
 
 def _spec(rank: int, flat: list[Any], name: str) -> PadSpec:
     mode, pairs = MODES[name], in_pairs(flat)[::-1]
-    return spec_of(pairs, mode, rank - len(pairs), crop_first=mode not in PAD_FIRST)
+    return spec_of_pairs(pairs, mode, rank - len(pairs), crop_first=mode not in PAD_FIRST)
 
 
 def _require_torchs_types(widths: Any, value: Any) -> None:

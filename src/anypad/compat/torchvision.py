@@ -9,13 +9,13 @@ import numpy as np
 from anypad.arrays import backend_for, is_instance
 from anypad.arrays.recording import one_call
 from anypad.compat import _torch_limits
-from anypad.compat._common import OWN_MODES, Pair, as_array, integers, named_mode, run, spec_of
+from anypad.compat._common import OWN_MODES, Pair, as_array, integers, named_mode, run
 from anypad.compat._request import Request, Unsayable, call, literal, names_by_mode
 from anypad.compat.torch import PAD_FIRST, cast, laid_out
 from anypad.core.arguments import is_sequence
 from anypad.core.errors import PadError, brief
 from anypad.core.sizes import INTEGERS, Arithmetic
-from anypad.core.spec import Mode, PadSpec
+from anypad.core.spec import Mode, PadSpec, spec_of_pairs
 
 __all__ = ["pad"]
 
@@ -58,7 +58,7 @@ def _pairs(padding: Any, sizes: Arithmetic) -> list[Pair]:
 def _spec(rank: int, padding: Any, mode: Mode, sizes: Arithmetic) -> PadSpec:
     if rank < 2:
         raise TypeError(f"an image has a height and a width, but this array has rank {rank}")
-    return spec_of(_pairs(padding, sizes), mode, rank - 2, crop_first=mode not in PAD_FIRST)
+    return spec_of_pairs(_pairs(padding, sizes), mode, rank - 2, crop_first=mode not in PAD_FIRST)
 
 
 def _colour(fill: Any) -> list[Any]:
@@ -85,7 +85,9 @@ def _pad_picture(picture: Any, padding: Any, colour: list[Any], mode: Mode) -> A
         every_band = tuple(ink) if len(ink) == bands else (ink[0],) * bands
         pixel = pillow.new(picture.mode, (1, 1), ink[0] if bands == 1 else every_band)
         fills.append(np.asarray(pixel))
-    pixels = run(np.asarray(picture), spec_of(_pairs(padding, INTEGERS), mode), fills, padding)
+    pixels = run(
+        np.asarray(picture), spec_of_pairs(_pairs(padding, INTEGERS), mode), fills, padding
+    )
     if picture.mode == "1":
         return pillow.fromarray(pixels)
     result = pillow.frombytes(picture.mode, pixels.shape[1::-1], pixels.tobytes())

@@ -43,3 +43,11 @@ def missing_extra(extra: str, error: ImportError) -> ImportError:
         f"run pip install '.[{extra}]' in anypad's source folder",
         name=error.name,
     )
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    """The error, the one that it was raised from, and so on down to the first cause."""
+    chain = [error]
+    while chain[-1].__cause__ is not None:
+        chain.append(chain[-1].__cause__)
+    return chain

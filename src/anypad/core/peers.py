@@ -42,6 +42,11 @@ def lower_bounds(extras: str) -> Iterator[tuple[str, str, str]]:
                 yield package, oldest[1], extra
 
 
+def top_package(definition: Any) -> str:
+    """The package that defines a class or a function, such as `torch` for `nn.Conv1d`."""
+    return str(getattr(definition, "__module__", "")).partition(".")[0]
+
+
 def _numbers(version: str) -> tuple[int, ...]:
     """A preview of a release counts as that release."""
     numbers = re.findall(r"\d+", re.split(r"[^\d.]", version)[0])

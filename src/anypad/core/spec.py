@@ -1,6 +1,6 @@
 """Describe a pad: the spec that every reader produces and every executor consumes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, TypeAlias, assert_never, get_args
@@ -130,6 +130,20 @@ class PadSpec:
                 _check_axis(pad, length)
             result[pad.axis] = pad.output_length(length, sizes)
         return tuple(result)
+
+
+def spec_of_pairs(
+    pairs: Iterable[tuple[Size, Size]],
+    mode: Mode = "constant",
+    first: int = 0,
+    crop_first: bool = True,
+) -> PadSpec:
+    """One mode and one fill on consecutive axes, starting at axis `first`."""
+    pads = [
+        AxisPad(first + i, before, after, mode, crop_first=crop_first)
+        for i, (before, after) in enumerate(pairs)
+    ]
+    return PadSpec(tuple(pads))
 
 
 def _adds_nothing(width: Size) -> bool:

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from anypad.compat._common import in_pairs, integers, named_mode, require_scalar, spec_of
+from anypad.compat._common import in_pairs, integers, named_mode, require_scalar
 from anypad.compat._request import Request, Unsayable, call, literal, names_by_mode
 from anypad.compat.numpy import widths_by_axis
 from anypad.core.arguments import parse_pad
 from anypad.core.errors import PadError
 from anypad.core.sizes import INTEGERS
-from anypad.core.spec import MODES, AxisPad, Mode, PadSpec
+from anypad.core.spec import MODES, AxisPad, Mode, PadSpec, spec_of_pairs
 
 # Only the "grid-" names mean the same in filters and in interpolation.
 _SCIPY: dict[str, Mode] = {
@@ -67,7 +67,7 @@ def _anypad_call(request: Request, operand: str) -> str:
 
 def read_scipy(shape: tuple[int, ...], widths: Any, mode: Any, value: Any) -> Request:
     require_scalar(value, "cval")
-    spec = spec_of(widths_by_axis(widths, len(shape)), named_mode(mode, _SCIPY))
+    spec = spec_of_pairs(widths_by_axis(widths, len(shape)), named_mode(mode, _SCIPY))
     return Request(shape, spec, (value,))
 
 
@@ -93,7 +93,7 @@ def read_coreml(shape: tuple[int, ...], widths: Any, mode: Any, value: Any) -> R
             "Core ML takes (before, after), 0 or more, for each of the last axes in turn"
         )
     require_scalar(value, "constant_val")
-    spec = spec_of(in_pairs(flat), named_mode(mode, _COREML), len(shape) - len(flat) // 2)
+    spec = spec_of_pairs(in_pairs(flat), named_mode(mode, _COREML), len(shape) - len(flat) // 2)
     return Request(shape, spec, (value,))
 
 
@@ -114,7 +114,7 @@ def read_tvm(shape: tuple[int, ...], widths: Any, mode: Any, value: Any) -> Requ
     if len(flat) != 2 * len(shape):
         raise PadError(f"TVM takes {2 * len(shape)} widths: (before, after) for each axis in turn")
     require_scalar(value, "pad_value")
-    spec = spec_of(in_pairs(flat), named_mode(mode, _TVM), crop_first=False)
+    spec = spec_of_pairs(in_pairs(flat), named_mode(mode, _TVM), crop_first=False)
     return Request(shape, spec, (value,))
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import onnx
 import onnx_ir as ir
 
-from anypad.core.errors import PadError, brief
+from anypad.core.errors import PadError, brief, causes
 from anypad.lowering.report import Finding, Report, Status
 from anypad.lowering.target import Verdict
 from anypad.onnx_graph import files, range_guard, sparse
@@ -175,9 +175,7 @@ class _Reading:
         try:
             self.model = sparse.to_ir(loaded.proto)
         except ir.serde.SerdeError as error:
-            cause: BaseException = error
-            while cause.__cause__ is not None:
-                cause = cause.__cause__
+            cause = causes(error)[-1]
             raise PadError(f"the model is not valid ONNX: {brief(str(cause))}") from None
         self._folder, self._ranges = loaded.folder, parse_ranges(dims, self.model.graph)
         self._captured = captured

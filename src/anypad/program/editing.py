@@ -9,9 +9,9 @@ import torch
 from torch import fx
 
 from anypad.capture import hooks, source_lines
-from anypad.capture.assumptions import name_of
 from anypad.capture.dims import computed, expression
 from anypad.capture.hooks import Expr
+from anypad.capture.operators import operator_name
 from anypad.capture.programs import Captured
 
 WRITTEN_BY_ANYPAD = "written_by_anypad"
@@ -56,7 +56,7 @@ class Editor:
         node.meta |= {key: self._at.meta[key] for key in _INHERITED if key in self._at.meta}
         node.meta[WRITTEN_BY_ANYPAD] = True
         values, keywords = fx.map_arg((args, kwargs), lambda each: each.meta["val"])
-        with hooks.faking(self._graph), self._guards.inside(name_of(target), values):
+        with hooks.faking(self._graph), self._guards.inside(operator_name(target), values):
             node.meta["val"] = target(*values, **keywords)
         self._new.add(node)
         self._note(node)

@@ -11,6 +11,7 @@ from torch import fx
 
 from anypad.capture import hooks
 from anypad.capture.hooks import Expr
+from anypad.capture.operators import operator_name
 from anypad.capture.programs import Captured, input_nodes
 from anypad.program.editing import WRITTEN_BY_ANYPAD
 
@@ -82,4 +83,4 @@ def _is_number(argument: Any) -> bool:
 
 
 def _name(node: fx.Node) -> str:
-    return str(getattr(node.target, "__name__", "")).partition(".")[0].rstrip("_")
+    return operator_name(node.target).rstrip("_")

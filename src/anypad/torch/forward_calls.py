@@ -16,6 +16,7 @@ from typing import Any
 from torch import nn
 
 from anypad.arrays.tensors.hooks import CONV_METHOD
+from anypad.core.peers import top_package
 from anypad.torch.source_values import UNKNOWN, Scope, items_of, syntax_tree
 
 # The functions and classes that can read past an edge, each with the names and positions of the
@@ -241,7 +242,7 @@ class _Reader(ast.NodeVisitor):
         else:
             # An operator's overload is named as in `conv2d.default`.
             name = str(getattr(callee, "__name__", "")).partition(".")[0]
-            if _package_of(callee) in _LIBRARIES and _has_border(name, arguments):
+            if top_package(callee) in _LIBRARIES and _has_border(name, arguments):
                 self.reading.add_border_function(name)
             # A function that is not read, such as `checkpoint`, may call a layer that it is given.
             for values in [*arguments.positional, *arguments.named.values()]:
@@ -253,13 +254,9 @@ def _modules_among(values: list[Any]) -> list[nn.Module]:
     return [value for value in values if isinstance(value, nn.Module)]
 
 
-def _package_of(function: Any) -> str:
-    return str(getattr(function, "__module__", "")).partition(".")[0]
-
-
 def _is_users(function: FunctionType) -> bool:
     """Whether it is part of a model, and not of a library that models are built from."""
-    package = _package_of(function)
+    package = top_package(function)
     if package == "torchvision":
         return _deciding_arguments(function.__name__) is None
     return package not in _LIBRARIES and package not in sys.stdlib_module_names

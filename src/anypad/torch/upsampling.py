@@ -13,6 +13,7 @@ from anypad.arrays.recording import one_call
 from anypad.arrays.tensors.hooks import memory_format_of
 from anypad.arrays.tensors.memory import is_watched
 from anypad.core.errors import PadError
+from anypad.core.interpolation import cubic_weights
 from anypad.core.sizes import is_known
 from anypad.torch.spatial import Sides, crop, extend, integers_per_axis, per_axis, spatial_modes
 
@@ -20,7 +21,6 @@ SPATIAL_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 """The interpolations that read past the edge of their input."""
 
 # The free parameter of the cubic convolution kernel, as torch sets it.
-_CUBIC_SLOPE = -0.75
 
 
 def upsample(layer: Any, input: Tensor) -> Any:
@@ -109,20 +109,10 @@ def _resample(x: Tensor, axis: int, count: Any, step: Any, reach: int, sides: Si
     centres = (torch.arange(count, dtype=x.dtype, device=x.device) + 0.5) * step - 0.5
     below = centres.floor()
     fraction = (centres - below).reshape(-1, *[1] * (x.ndim - 1 - axis))
-    weights = _cubic_weights(fraction) if reach == 2 else [1 - fraction, fraction]
+    weights = cubic_weights(fraction) if reach == 2 else [1 - fraction, fraction]
     # In the padded tensor, the first neighbour of either kind stands one after `below`.
     first = below.long() + 1
     total = padded.index_select(axis, first) * weights[0]
     for offset in range(1, len(weights)):
         total = total + padded.index_select(axis, first + offset) * weights[offset]
     return total
-
-
-def _cubic_weights(fraction: Tensor) -> list[Tensor]:
-    def inner(distance: Tensor) -> Tensor:
-        return ((_CUBIC_SLOPE + 2) * distance - (_CUBIC_SLOPE + 3)) * distance * distance + 1
-
-    def outer(distance: Tensor) -> Tensor:
-        return (((distance - 5) * distance + 8) * distance - 4) * _CUBIC_SLOPE
-
-    return [outer(1 + fraction), inner(fraction), inner(1 - fraction), outer(2 - fraction)]

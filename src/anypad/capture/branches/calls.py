@@ -26,6 +26,7 @@ from anypad.capture.branches.paths import CONTAINERS, Path, Refused
 from anypad.capture.session import Session, current
 from anypad.capture.state.snapshot import CachedFunction
 from anypad.capture.state.values import ATOMS
+from anypad.core.peers import top_package
 
 KEYED = (dict, collections.OrderedDict, collections.defaultdict, set, frozenset)
 # Keyed by `id`, since code objects of two files can be equal.
@@ -240,8 +241,7 @@ def _call_pure(path: Path, function: Callable[..., Any], /, *args: Any, **kwargs
 
 
 def _is_torchs(function: Any) -> bool:
-    package = str(getattr(function, "__module__", "")).partition(".")[0]
-    return package == "torch" and not isinstance(function, type)
+    return top_package(function) == "torch" and not isinstance(function, type)
 
 
 def _nothing(*_: Any, **__: Any) -> None:

@@ -1,11 +1,11 @@
 """List the plainer forms of a window operator that give the same result, cheapest first."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from anypad.core.sizes import Size, is_known
-from anypad.core.spec import AxisPad, PadSpec
+from anypad.core.spec import PadSpec, spec_of_pairs
 from anypad.onnx_graph.analysis.windows import Slide
 from anypad.onnx_graph.windows.reader import WindowSite
 from anypad.sizes.symbols import bounds
@@ -51,14 +51,14 @@ def _sliding_forms(site: WindowSite) -> Iterator[Form]:
             (before, after - extra)
             for (before, after), (_, extra) in zip(widths, uncounted, strict=True)
         ]
-        yield _form(replace(site, counts_padding=False), uncounted, _spec(counted))
+        yield _form(replace(site, counts_padding=False), uncounted, spec_of_pairs(counted, first=2))
     elif all(is_known(*sides) for sides in widths):
         yield _form(site, widths)
 
     row_major = replace(site, column_major=False, states_column_major=False)
-    bare = _form(row_major, no_widths, _spec(widths))
+    bare = _form(row_major, no_widths, spec_of_pairs(widths, first=2))
     if site.op == "AveragePool":
-        bare = replace(bare, uncounted=_spec(uncounted))
+        bare = replace(bare, uncounted=spec_of_pairs(uncounted, first=2))
     yield replace(bare, maps_indices=site.indices)
 
 
@@ -88,8 +88,8 @@ def _transposed_forms(site: WindowSite) -> Iterator[Form]:
         count = _zeros_needed(site, slide, length)
         zeros.append((0, count))
         cuts.append((-before, -after - count * slide.stride))
-    bare = _form(site, [(0, 0)] * len(crops), _spec(zeros))
-    yield replace(bare, behind=_spec(cuts))
+    bare = _form(site, [(0, 0)] * len(crops), spec_of_pairs(zeros, first=2))
+    yield replace(bare, behind=spec_of_pairs(cuts, first=2))
 
 
 def _zeros_needed(site: WindowSite, slide: Slide, length: Size) -> int:
@@ -116,7 +116,3 @@ def _form(site: WindowSite, pads: _Widths, front: PadSpec = _NO_PAD) -> Form:
 
 def _explicit(old: Slide, before: int, after: int, output_padding: int = 0) -> Slide:
     return Slide(old.kernel, old.stride, old.dilation, before, after, output_padding=output_padding)
-
-
-def _spec(widths: Iterable[tuple[Size, Size]]) -> PadSpec:
-    return PadSpec(tuple(AxisPad(axis, *sides) for axis, sides in enumerate(widths, 2)))

@@ -13,6 +13,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from anypad.capture import hooks
 from anypad.capture.hooks import pytree
+from anypad.capture.operators import operator_name, tensors_in
 from anypad.capture.programs import Captured
 from anypad.capture.source_lines import line_of
 from anypad.core.errors import PadError
@@ -103,15 +104,16 @@ class Interpreter:
 
     def _refusal(self, node: fx.Node, cause: str) -> PadError:
         if self._rewriting:
-            cause = f"it is made of {_name(node.target)}, and {cause}"
+            cause = f"it is made of {operator_name(node.target)}, and {cause}"
             node = self._rewriting[0]
         line = line_of(node)
         place = f" at {line}" if line else ""
-        return PadError(f"cannot mask {_name(node.target)}{place}: {cause}")
+        return PadError(f"cannot mask {operator_name(node.target)}{place}: {cause}")
 
     def _result(self, node: fx.Node) -> Any:
         example = node.meta.get("val")
-        if isinstance(example, (*hooks.SYMBOLIC, int, float)) and _name(node.target) != "item":
+        is_number = isinstance(example, (*hooks.SYMBOLIC, int, float))
+        if is_number and operator_name(node.target) != "item":
             return _plain_number(self._extents.of(example))
         if node.target is operator.getitem:
             whole = node.all_input_nodes[0]
@@ -119,9 +121,9 @@ class Interpreter:
             if part is None:
                 part = Unsupported("one of its further results is used")
             return self._refusal(whole, str(part)) if isinstance(part, Unsupported) else part
-        if _name(node.target) in ("wrap_with_set_grad_enabled", "wrap_with_autocast"):
+        if operator_name(node.target) in ("wrap_with_set_grad_enabled", "wrap_with_autocast"):
             return self._block(node)
-        if not hooks.is_overload(node.target) or not _tensors(example):
+        if not hooks.is_overload(node.target) or not tensors_in(example):
             raise Unsupported("it has no rule, or its result depends on the data")
         call = self._call(node, _functional(node.target))
         if _is_plain(call):
@@ -137,10 +139,10 @@ class Interpreter:
     def _call(self, node: fx.Node, function: Any) -> Call:
         named, positional = hooks.bound_arguments(function, node.args, node.kwargs)
         arguments = {name: self._read(argument) for name, argument in named.items()}
-        results = _tensors(node.meta["val"])
+        results = tensors_in(node.meta["val"])
         shapes = tuple(tuple(map(self._extents.of, result.shape)) for result in results)
         dtypes = tuple(result.dtype for result in results)
-        return Call(function, _name(function), arguments, positional, shapes, dtypes)
+        return Call(function, operator_name(function), arguments, positional, shapes, dtypes)
 
     def _read(self, argument: Any) -> Any:
         if isinstance(argument, list | tuple):
@@ -166,7 +168,7 @@ class Interpreter:
 
     def _block(self, node: Any) -> list[Any]:
         """The body of a `with torch.no_grad()` or a `with torch.autocast(...)`."""
-        builder, is_autocast = self._builder, _name(node.target) == "wrap_with_autocast"
+        builder, is_autocast = self._builder, operator_name(node.target) == "wrap_with_autocast"
         body, *operands = node.args[4:] if is_autocast else node.args[1:]
         graph = getattr(node.graph.owning_module, body.target).graph
         outside = builder.autocast
@@ -182,7 +184,7 @@ class Interpreter:
 
     def _rewritten(self, node: fx.Node, call: Call, cause: Unsupported) -> Any:
         """Trace the operator as simpler ones, and mask those."""
-        again = any(_name(outer.target) == call.name for outer in self._rewriting)
+        again = any(operator_name(outer.target) == call.name for outer in self._rewriting)
         if again or len(self._rewriting) > _DEEPEST_REWRITE:
             raise cause
         operands = node.all_input_nodes
@@ -252,7 +254,7 @@ def _is_view(node: fx.Node) -> bool:
     base = node.args[0]
     if node.target is operator.getitem:
         return _is_view(base)
-    if getattr(node.target, "is_view", False) and _name(node.target) not in _MAY_COPY:
+    if getattr(node.target, "is_view", False) and operator_name(node.target) not in _MAY_COPY:
         return True
     pair = node.meta.get("val"), base.meta.get("val")
     return all(map(torch.is_tensor, pair)) and len(set(map(hooks.storage_of, pair))) == 1  # type: ignore[arg-type]
@@ -281,14 +283,6 @@ _OTHER_OVERLOADS = {
     ("transpose", "default"): "int",
     ("floor_divide", "Tensor"): "default",
 }
-
-
-def _name(function: Any) -> str:
-    return str(getattr(function, "__name__", function)).partition(".")[0]
-
-
-def _tensors(example: Any) -> list[torch.Tensor]:
-    return [x for x in pytree.tree_leaves(example) if isinstance(x, torch.Tensor)]
 
 
 def _plain_number(expr: Any) -> Any:

@@ -6,16 +6,14 @@ from torch.export import ExportedProgram
 
 from anypad.capture.programs import nodes_of
 from anypad.capture.source_lines import user_line
-from anypad.core.errors import PadError
+from anypad.core.errors import PadError, causes
 from anypad.verify.modules.reference import culprit_of
 from anypad.verify.runtime import Culprit
 from anypad.verify.worker import Failure
 
 
 def refusal(who: str, error: BaseException, program: ExportedProgram) -> PadError:
-    chain = [error]
-    while chain[-1].__cause__ is not None:
-        chain.append(chain[-1].__cause__)
+    chain = causes(error)
     words = Failure.of(chain[-1], first_paragraph=True).message
     culprit = operator_named_in("\n".join(map(str, reversed(chain))), program)
     if culprit is None:

@@ -32,7 +32,7 @@ from anypad.targets.common.errors import refusal
 from anypad.targets.common.interface import Built, Source
 from anypad.targets.common.quiet import quietly
 from anypad.targets.coreml import hooks, passes, patched_convert, range_guard
-from anypad.targets.coreml.evaluate import main_function
+from anypad.targets.coreml.hooks import main_function
 from anypad.targets.coreml.lengths import INT16_MAX, INT32_MAX
 from anypad.targets.coreml.native_pad import native
 from anypad.targets.coreml.runtime import CoreMLRuntime

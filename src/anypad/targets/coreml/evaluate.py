@@ -9,7 +9,7 @@ import numpy as np
 from anypad.lowering.report import Status
 from anypad.lowering.target import Site
 from anypad.targets.coreml.builder import numpy_type
-from anypad.targets.coreml.hooks import Function, Op, Var, building, mb, types
+from anypad.targets.coreml.hooks import Function, Op, Var, building, main_function, mb, types
 from anypad.targets.coreml.kernels import KERNELS, Array
 from anypad.targets.coreml.native_pad import native
 from anypad.targets.coreml.passes import pad_spec
@@ -32,10 +32,6 @@ class NoResult(Exception):
     def __init__(self, status: Status, reason: str) -> None:
         super().__init__(reason)
         self.status = status
-
-
-def main_function(program: Any) -> Any:
-    return program.functions[program.default_function_name]
 
 
 def uses_fp16(program: Any) -> bool:

@@ -175,6 +175,10 @@ def overriding(
             _internal("converter", "_reset_conversion_state")()
 
 
+def main_function(program: Any) -> Any:
+    return program.functions[program.default_function_name]
+
+
 def program_of(mlmodel: Any) -> Any:
     """The MIL program that the model was written from, or else the one read back from it."""
     program = _attribute(mlmodel, "_mil_program")

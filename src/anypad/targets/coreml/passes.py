@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from anypad.core.spec import AxisPad, PadSpec
+from anypad.core.spec import PadSpec, spec_of_pairs
 from anypad.lowering.target import Site
 from anypad.targets.coreml.builder import GATHER_NAME, lower, site_of
 from anypad.targets.coreml.hooks import Op, mb, types
@@ -22,8 +22,7 @@ _ARITHMETIC = {
 def pad_spec(rank: int, widths: list[Any], mode: str) -> PadSpec:
     """The spec of a MIL pad, whose flat widths cover the last axes."""
     first = rank - len(widths) // 2
-    pairs = enumerate(zip(widths[::2], widths[1::2], strict=True), first)
-    return PadSpec(tuple(AxisPad(axis, *pair, MODES_BY_NAME[mode]) for axis, pair in pairs))
+    return spec_of_pairs(zip(widths[::2], widths[1::2], strict=True), MODES_BY_NAME[mode], first)
 
 
 def rename_clashing_outputs(program: Any) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from anypad.sizes import input_checks
 from anypad.sizes.input_checks import Check, Length
-from anypad.targets.coreml.hooks import Var, mb
+from anypad.targets.coreml.hooks import Var, main_function, mb
 from anypad.targets.coreml.size_writer import index_op
 
 GUARD_NAME = "anypad_refuses_this_size"
@@ -21,7 +21,7 @@ def add(program: Any, names: Sequence[str], checks: Sequence[Check]) -> None:
     """A pass. `names` are what the checks call the program's inputs."""
     if not checks:
         return
-    function = program.functions[program.default_function_name]
+    function = main_function(program)
     inputs = dict(zip(names, function.inputs.values(), strict=False))
     lengths: dict[Length, Var] = {}
 

@@ -11,7 +11,7 @@ from anypad.capture.source_lines import user_line
 from anypad.core.arguments import parse_mode
 from anypad.core.errors import PadError
 from anypad.core.sizes import Size
-from anypad.core.spec import AxisPad, Mode, PadSpec
+from anypad.core.spec import Mode, PadSpec, spec_of_pairs
 from anypad.lowering.choose import Strategy
 from anypad.lowering.target import Site
 from anypad.sizes.symbols import SYMBOLS
@@ -101,12 +101,8 @@ class TorchOps:
         sizes = self._sizes_at(node)
         widths = _integers(listed, sizes)
         # torch lists the last axis first, and crops first only in circular mode.
-        wraps = mode == "wrap"
-        pads = [
-            AxisPad(x.rank - 1 - i, widths[2 * i], widths[2 * i + 1], mode, crop_first=wraps)
-            for i in reversed(range(len(widths) // 2))
-        ]
-        spec = PadSpec(tuple(pads))
+        pairs = list(zip(widths[::2], widths[1::2], strict=True))[::-1]
+        spec = spec_of_pairs(pairs, mode, x.rank - len(pairs), crop_first=mode == "wrap")
         fill = self._fill(node, rest) if mode == "constant" else 0
         if types.is_complex(x.dtype):
             real = self._lower(node, mb.complex_real(data=x), spec, fill)

@@ -23,7 +23,8 @@ from anypad.sizes.expressions import Expr, Mod
 from anypad.sizes.ranges import Range
 from anypad.targets.common.interface import TIME_LIMIT
 from anypad.targets.coreml import hazards, hooks, shapes
-from anypad.targets.coreml.evaluate import main_function, uses_fp16
+from anypad.targets.coreml.evaluate import uses_fp16
+from anypad.targets.coreml.hooks import main_function
 from anypad.targets.coreml.lengths import INT32_MAX
 from anypad.targets.coreml.runtime import CoreMLRuntime
 from anypad.targets.coreml.shapes import Accepted, Shapes

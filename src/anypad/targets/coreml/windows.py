@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from anypad.core.spec import AxisPad, PadSpec
+from anypad.core.spec import PadSpec, spec_of_pairs
 from anypad.core.windows import Window
 from anypad.targets.coreml.hooks import TorchNode, Var, mb, promoted
 
@@ -92,10 +92,8 @@ def _pool(node: TorchNode, given: dict[str, Any], zero_pad: ZeroPad) -> None:
     plain = x.rank == rank + 2 and np.all(_constant(given, "dilation", 1) == np.int32(1))
     if not _constant(given, "ceil_mode", False) or not plain or given.get("divisor") is not None:
         return node.convert_as_stock()
-    kernel, before = (
-        _each_axis(given, "kernel_size", 1, rank),
-        _each_axis(given, "padding", 0, rank),
-    )
+    kernel = _each_axis(given, "kernel_size", 1, rank)
+    before = _each_axis(given, "padding", 0, rank)
     strides = _each_axis(given, "stride", kernel, rank)
     after = [Window(k, s).rounded_up(p) for k, s, p in zip(kernel, strides, before, strict=True)]
     widths = np.stack([before, after], axis=1)
@@ -112,5 +110,4 @@ def _pool(node: TorchNode, given: dict[str, Any], zero_pad: ZeroPad) -> None:
 
 
 def _spatial(before: list[int], after: list[int]) -> PadSpec:
-    sides = enumerate(zip(before, after, strict=True), 2)
-    return PadSpec(tuple(AxisPad(axis, *pair) for axis, pair in sides))
+    return spec_of_pairs(zip(before, after, strict=True), first=2)

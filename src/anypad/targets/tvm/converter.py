@@ -25,12 +25,11 @@ from anypad.program.range_guard import (
 )
 from anypad.targets.common.errors import refusal
 from anypad.targets.common.interface import Built, Saved, Source, ranges_from_a_worker
-from anypad.targets.tvm import range_guard
+from anypad.targets.tvm import BASIS, range_guard
 from anypad.targets.tvm.torch_program import imported
 from anypad.verify.runtime import Call
 from anypad.verify.worker import Failure
 
-_BASIS = "measured on TVM 0.27 (llvm)"
 _RUNTIME = f"TVM {tvm.__version__}"
 _FIX = "one kernel of anypad's"
 
@@ -47,7 +46,7 @@ RULES = decompose.Rules(_faults)
 
 
 def check(source: Source, options: dict[str, Any]) -> Report:
-    return source.report(_BASIS, decompose.findings(source.captured, RULES, False, _FIX))
+    return source.report(BASIS, decompose.findings(source.captured, RULES, False, _FIX))
 
 
 def build(source: Source, options: dict[str, Any]) -> Built:
@@ -63,12 +62,12 @@ def build(source: Source, options: dict[str, Any]) -> Built:
         library = _compiled(range_guard.with_ranges(module, STORED_AS, ranges), target)
     except Exception as error:  # TVM's errors share no class
         raise refusal("TVM", error, captured.program) from error
-    report = source.report(_BASIS, decompose.findings(captured, RULES, True, _FIX))
+    report = source.report(BASIS, decompose.findings(captured, RULES, True, _FIX))
     return Saved(source, report, _RUNTIME, run, lambda p: p.write_bytes(library), lambda: module)
 
 
 def load(source: Source, path: Path) -> Built:
-    return Saved.at(path, source, source.report(_BASIS), _RUNTIME, run)
+    return Saved.at(path, source, source.report(BASIS), _RUNTIME, run)
 
 
 def stored_ranges(path: Path) -> StoredRanges:

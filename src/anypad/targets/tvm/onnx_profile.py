@@ -30,6 +30,7 @@ from anypad.onnx_graph.versions import FIRST_WRAP
 from anypad.onnx_graph.windows.reader import WindowSite
 from anypad.targets.common import onnx_rules
 from anypad.targets.common.onnx_rules import COMMON_TYPES, unless
+from anypad.targets.tvm import BASIS
 
 
 def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
@@ -153,7 +154,7 @@ def load(path: Path) -> Session:
 
 BACKEND = Backend(
     name="tvm",
-    basis="measured on TVM 0.27 (llvm)",
+    basis=BASIS,
     runtime="tvm",
     faults=_faults,
     limits=_limits,

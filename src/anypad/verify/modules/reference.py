@@ -12,6 +12,7 @@ from torch.export import ExportedProgram
 
 from anypad.capture import hooks
 from anypad.capture.hooks import pytree
+from anypad.capture.operators import operator_name
 from anypad.capture.programs import Captured
 from anypad.capture.source_lines import line_of
 from anypad.capture.state import preserved
@@ -145,8 +146,7 @@ class CapturedReference(ModuleReference):
 
 
 def culprit_of(node: fx.Node) -> Culprit:
-    name = getattr(node.target, "__name__", str(node.target))
-    return Culprit(name.partition(".")[0], line_of(node))
+    return Culprit(operator_name(node.target), line_of(node))
 
 
 def outputs_of(

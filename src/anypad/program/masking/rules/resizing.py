@@ -5,13 +5,12 @@ from typing import Any
 import sympy
 import torch
 
+from anypad.core.interpolation import cubic_weights
 from anypad.program.masking.builder import Builder
 from anypad.program.masking.rules.reductions import averaged
 from anypad.program.masking.table import rule
 from anypad.program.masking.values import Call, Data, Unsupported, Value, is_symbolic
 from anypad.sizes.expressions import Expr, Max
-
-_CUBIC = -0.75
 
 
 @rule("""upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d
@@ -84,14 +83,7 @@ def _weights(call: Call, past: Data) -> dict[int, Data]:
     """The weight of each neighbour, by its offset from the element before the position."""
     if "linear" in call.name:
         return {0: 1 - past, 1: past}
-
-    def near(d: Data) -> Data:
-        return ((_CUBIC + 2) * d - (_CUBIC + 3)) * d * d + 1
-
-    def far(d: Data) -> Data:
-        return ((d - 5) * d + 8) * d * _CUBIC - 4 * _CUBIC
-
-    return {-1: far(past + 1), 0: near(past), 1: near(1 - past), 2: far(2 - past)}
+    return dict(enumerate(cubic_weights(past), -1))
 
 
 def _bins(b: Builder, x: Value, axis: int, count: Expr) -> Data:
