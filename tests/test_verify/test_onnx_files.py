@@ -327,7 +327,8 @@ class TestVerdicts:
         model = line("wrap", 1, 1, 2000, then="Mul(p, weights)")
         weights = np.linspace(1, 2, 2002, dtype=np.float32)
         model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "weights"))
-        onnx.save(model, path := tmp_path / "m.onnx", save_as_external_data=True)
+        path = tmp_path / "m.onnx"
+        onnx.save(model, path, save_as_external_data=True)
         assert verify(path, anypad.onnx.fix(path, "openvino")._loaded, "openvino").ok
 
     @pytest.mark.parametrize(
@@ -379,6 +380,11 @@ class TestWorker:
             assert list(worker.stream(map, os.getenv, names)) == ["1", "true"]
             (failure,) = worker.stream(time.sleep, 600)
             assert failure.late
+
+    def test_only_the_timer_makes_a_failure_late(self):
+        with Worker(time_limit=60) as worker:
+            (failure,) = worker.stream(sys.exit, "Timeout (0:01:00)!")
+        assert not failure.late and "ended with status 1" in failure.message
 
     def test_a_refusal_of_one_input_spares_the_others(self):
         feeds = [{"x": np.ones(n, np.float32)} for n in (1, 3)]

@@ -72,7 +72,10 @@ class Worker:
         try:
             pickle.dump((job, arguments), process.stdin)
             process.stdin.flush()
-            while answer := pickle.load(process.stdout):
+            while True:
+                answer = pickle.load(process.stdout)
+                if not answer:
+                    break
                 yield answer[0]
             finished = True
         except (EOFError, OSError, pickle.UnpicklingError):
@@ -105,14 +108,20 @@ class Worker:
     def _log(self) -> Path:
         return self.folder / "log"
 
+    @property
+    def _timeout_log(self) -> Path:
+        """The child's timer alone writes here, so the file is empty unless the time ran out."""
+        return self.folder / "timeout"
+
     def _start(self) -> subprocess.Popen[bytes]:
         # Not multiprocessing: it would run the caller's script again, or fork its threads.
         code = f"from {__name__} import serve; serve({float(self._time_limit)})"
+        self._timeout_log.write_bytes(b"")
         paths = os.pathsep.join(path for path in sys.path if path)
         folders = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), self._folder.name)
         with self._log.open("wb") as log:
             return subprocess.Popen(
-                [sys.executable, "-P", "-c", code],
+                [sys.executable, "-P", "-c", code, self._timeout_log],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -124,9 +133,9 @@ class Worker:
             return Failure(f"the process crashed ({signal.strsignal(-code)})", crashed=True)
         if code >= _WINDOWS_CRASHES:
             return Failure(f"the process crashed (exception {code:#x})", crashed=True)
-        log = self._log.read_text(errors="replace")
-        if "Timeout (" in log:
+        if self._timeout_log.stat().st_size:
             return Failure(f"no answer within the time limit of {self._time_limit:g} s", late=True)
+        log = self._log.read_text(errors="replace")
         last = "".join(log.strip().splitlines()[-1:])
         return Failure.of(RuntimeError(f"the process ended with status {code}: {last}"))
 
@@ -135,15 +144,16 @@ def serve(time_limit: float) -> None:
     """The child's loop. It keeps its own time, so it ends even if its parent was killed."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    timeout_log = os.open(sys.argv.pop(), os.O_WRONLY)
 
     def send(*answer: object) -> None:
         pickle.dump(answer, answers)
         answers.flush()
-        faulthandler.dump_traceback_later(time_limit, exit=True)
+        faulthandler.dump_traceback_later(time_limit, file=timeout_log, exit=True)
 
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         job, arguments = pickle.load(sys.stdin.buffer)
-        faulthandler.dump_traceback_later(time_limit, exit=True)
+        faulthandler.dump_traceback_later(time_limit, file=timeout_log, exit=True)
         try:
             for item in job(*arguments):
                 send(item)
