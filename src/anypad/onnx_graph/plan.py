@@ -257,10 +257,8 @@ def _simplify_widths(
     if is_known(*pad.widths):
         fix, least_nodes = "fold the widths into a constant", 1
     else:
-        fix, least_nodes = (
-            "compute the widths in fewer nodes",
-            len(trial.nodes) + _WORTHWHILE_SAVING,
-        )
+        fix = "compute the widths in fewer nodes"
+        least_nodes = len(trial.nodes) + _WORTHWHILE_SAVING
     if not _takes_at_least(least_nodes, old_widths, facts):
         return found
     return replace(found, fix=fix, write=write, widths_only=True)

@@ -163,7 +163,9 @@ class _Builder:
         # An unrolled border joins the one concat that follows it, and is not copied twice.
         unrolled = [x for x in parts if x.target is _aten.cat.default and not x.users]
         unrolled = [x for x in unrolled if x.args[1:] == (axis,)]
-        flat = [piece for x in parts for piece in (x.args[0] if x in unrolled else [x])]
+        flat = []
+        for part in parts:
+            flat += part.args[0] if part in unrolled else [part]
         return self._editor.call(_aten.cat.default, flat, axis)
 
     def full(self, like: Any, axis: int, slot: int, shape: Sequence[Size]) -> Any:

@@ -85,8 +85,9 @@ def set_padding(
     for name, layer in model.named_modules():
         kind = _kind_of(layer)
         if kind is None:
-            if reason := _own_border(layer, calls):
-                skipped[name] = reason
+            own_border = _own_border(layer, calls)
+            if own_border:
+                skipped[name] = own_border
             continue
         reason = _refusal(layer, kind)
         if reason is None and not kind.has_border(layer):
@@ -231,7 +232,8 @@ def _own_border(module: nn.Module, calls: ForwardCalls) -> str | None:
     """What gives a border to a module of no known kind, if anything is seen to."""
     if isinstance(module, jit.ScriptModule):
         return "it is compiled by TorchScript; switch the model before that"
-    if functions := calls.border_functions.get(module):
+    functions = calls.border_functions.get(module)
+    if functions:
         return f"its forward calls {' and '.join(functions)} directly, and not through a layer"
     # A block often keeps the `padding` that it gave to a layer inside it.
     wraps_a_layer = any(_kind_of(inner) and _pads(inner) for inner in module.modules())

@@ -77,13 +77,14 @@ def evaluate(program: Any, inputs: Sequence[Array]) -> list[Array]:
 
 
 def _run(op: Op, known: dict[Var, Any], function: Any) -> list[Any]:
-    given = {
-        name: [_operand(known[v]) for v in var]
-        if isinstance(var, list | tuple)
-        else _operand(known[var])
-        for name, var in op.inputs.items()
-        if not name.startswith("_")
-    }
+    given: dict[str, Any] = {}
+    for name, var in op.inputs.items():
+        if name.startswith("_"):
+            continue
+        if isinstance(var, list | tuple):
+            given[name] = [_operand(known[each]) for each in var]
+        else:
+            given[name] = _operand(known[var])
     if op.op_type == "pad":
         _check_pad(op, given)
     try:

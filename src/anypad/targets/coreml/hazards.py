@@ -61,10 +61,14 @@ def read_export(program: Any, inputs: Any) -> tuple[Captured, list[Point]]:
             symbol = hooks.expr_of(length)
             if symbol.is_Symbol:
                 ends.setdefault(symbol, options)
-    hulls = {symbol: hull(options) for symbol, options in ends.items()}
-    ranges = {s: (low, high if high < INT32_MAX else None) for s, (low, high) in hulls.items()}
-    rows = zip(*ends.values(), strict=False) if listed else ()
-    points = [{s: low for s, (low, _) in zip(ends, row, strict=True)} for row in rows]
+    ranges = {}
+    for symbol, options in ends.items():
+        low, high = hull(options)
+        ranges[symbol] = low, (high if high < INT32_MAX else None)
+    points = []
+    if listed:
+        for row in zip(*ends.values(), strict=False):
+            points.append({symbol: low for symbol, (low, _) in zip(ends, row, strict=True)})
     return read_program(program, ranges=ranges), points
 
 
@@ -73,14 +77,16 @@ def broken_guards(captured: Captured, enumerated: list[Point]) -> Iterator[Findi
     sizes = captured.sizes
     lows = {symbol: span.low for symbol, span in sizes.domain.spans.items()}
     for doubt in captured.guards.doubts():
-        failing = [p for p in enumerated if doubt.condition.subs(p) != sympy.true]
-        for point in failing[:1] if enumerated else filter(None, [doubt.breaks_at]):
+        point = doubt.breaks_at
+        if enumerated:
+            point = next((p for p in enumerated if doubt.condition.subs(p) != sympy.true), None)
+        if point:
             values = (node.meta.get("val") for node in input_nodes(captured.program))
             shapes = [x.shape for x in values if torch.is_tensor(x)]
             found = [tuple(sizes.read(n).subs(lows | point) for n in shape) for shape in shapes]
             condition, where = sizes.words(doubt.condition), in_words(tuple(found))
             yield frozen_by_export(f"the export holds only if {condition}, which fails at {where}")
-        if not enumerated and not doubt.breaks_at:
+        elif not enumerated:
             yield Finding(where="the export", form="", status=Status.UNKNOWN, reason=doubt.words)
 
 
@@ -160,12 +166,11 @@ def _rounding_near(path: str, line: int) -> str:
     except SyntaxError:
         return ""
     for scope in ast.walk(tree):
-        if isinstance(scope, ast.FunctionDef | ast.Lambda) and (
-            scope.lineno <= line <= (scope.end_lineno or 0)
-        ):
-            for call in ast.walk(scope):
-                if isinstance(call, ast.Call) and ast.unparse(call.func).endswith(
-                    ("ceil", "floor")
-                ):
-                    return f"{path}:{call.lineno}"
+        if not isinstance(scope, ast.FunctionDef | ast.Lambda):
+            continue
+        if not scope.lineno <= line <= (scope.end_lineno or 0):
+            continue
+        for call in ast.walk(scope):
+            if isinstance(call, ast.Call) and ast.unparse(call.func).endswith(("ceil", "floor")):
+                return f"{path}:{call.lineno}"
     return ""

@@ -11,6 +11,8 @@ from torch.nn import functional
 
 Array: TypeAlias = NDArray[Any]
 _ACTIVATIONS: dict[str, Any] = {"tanh": np.tanh, "sigmoid": lambda x: (1 + np.tanh(x / 2)) / 2}
+# For each pass over the sequence: the suffix of its weights' names, and its step.
+_LSTM_DIRECTIONS = {"forward": {"": 1}, "reverse": {"": -1}, "bidirectional": {"": 1, "_back": -1}}
 
 
 def _tensor(array: Array | None) -> Any:
@@ -107,7 +109,7 @@ def _lstm(x: Array, direction: str, output_sequence: bool, **given: Any) -> list
     gate, cell, out = (_ACTIVATIONS[given[f"{k}activation"]] for k in ("recurrent_", "cell_", ""))
     if {"peephole", "clip"} & given.keys():
         raise NotImplementedError("with a peephole or a clip")
-    ways = {"forward": {"": 1}, "reverse": {"": -1}}.get(direction, {"": 1, "_back": -1})
+    ways = _LSTM_DIRECTIONS[direction]
     starts = (np.split(given[f"initial_{state}"], len(ways), 1) for state in "hc")
     results = []
     for (way, step), h, c in zip(ways.items(), *starts, strict=True):

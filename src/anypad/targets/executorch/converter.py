@@ -39,7 +39,7 @@ from anypad.verify.worker import Failure
 _BASIS = "measured on ExecuTorch 1.5 (XNNPACK)"
 _RUNTIME = f"ExecuTorch {version('executorch')}"
 # Its runtime has these operators on sizes, and its verifier turns them down.
-_CHOICES = [torch.sym_max, torch.sym_min, torch.sym_not, torch.sym_float]
+_UNLISTED_OPERATORS = [torch.sym_max, torch.sym_min, torch.sym_not, torch.sym_float]
 
 
 def _faults(site: Site) -> Iterator[Verdict]:
@@ -59,22 +59,22 @@ RULES = decompose.Rules(_faults, unrolls=16)
 def check(source: Source, options: dict[str, Any]) -> Report:
     _require_upper_bounds(source.captured)
     pads = decompose.findings(source.captured, RULES, fixed=False)
-    choices = [
-        Finding(
-            where="a size",
-            form="",
-            status=Status.REFUSED,
-            reason=f"does not convert {culprit.operator}",
-            fix="let it pass, since the runtime has it",
-            source=culprit.source,
-        )
-        for culprit in (
-            culprit_of(n) for n in nodes_of(source.captured.program) if n.target in _CHOICES
-        )
-    ]
-    return source.report(
-        _BASIS, [*pads, *choices, *integer_sizes.truncated_remainders(source.captured)]
-    )
+    remainders = integer_sizes.truncated_remainders(source.captured)
+    return source.report(_BASIS, [*pads, *_refused_operators(source.captured), *remainders])
+
+
+def _refused_operators(captured: Captured) -> Iterator[Finding]:
+    for node in nodes_of(captured.program):
+        if node.target in _UNLISTED_OPERATORS:
+            culprit = culprit_of(node)
+            yield Finding(
+                where="a size",
+                form="",
+                status=Status.REFUSED,
+                reason=f"does not convert {culprit.operator}",
+                fix="let it pass, since the runtime has it",
+                source=culprit.source,
+            )
 
 
 def build(source: Source, options: dict[str, Any]) -> Built:
@@ -88,7 +88,8 @@ def build(source: Source, options: dict[str, Any]) -> Built:
     ranges = {STORED_AS: json.dumps(ranges_to_store(captured))}
     options["constant_methods"] = ranges | (options.get("constant_methods") or {})
     options.setdefault("partitioner", [XnnpackPartitioner()])
-    options.setdefault("compile_config", EdgeCompileConfig(_core_aten_ops_exception_list=_CHOICES))
+    config = EdgeCompileConfig(_core_aten_ops_exception_list=_UNLISTED_OPERATORS)
+    options.setdefault("compile_config", config)
     orders, notes = layouts.channels_last(captured), layouts.notes(captured)
     with _upper_bounds(captured), captured.converting():
         plain = integer_sizes.without_floats(layouts.with_runnable_layouts(captured), True)

@@ -156,7 +156,8 @@ def _convert(source: Source, options: dict[str, Any]) -> _Files:
     with source.captured.converting():
         plain = decompose.decomposed(source.captured, RULES).program
     with tempfile.TemporaryDirectory() as name:
-        folder, command = Path(name), [pnnx.EXEC_PATH, "model.pt", f"inputshape={shapes}", *flags]
+        folder = Path(name)
+        command = [pnnx.EXEC_PATH, "model.pt", f"inputshape={shapes}", *flags]
         try:
             with hooks.exclusive(), warnings.catch_warnings(action="ignore"):
                 _trace(as_function(plain, leaves), tensors).save(folder / "model.pt")

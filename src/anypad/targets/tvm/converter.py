@@ -46,7 +46,7 @@ RULES = decompose.Rules(_faults)
 
 
 def check(source: Source, options: dict[str, Any]) -> Report:
-    return source.report(BASIS, decompose.findings(source.captured, RULES, False, _FIX))
+    return source.report(BASIS, decompose.findings(source.captured, RULES, fixed=False, fix=_FIX))
 
 
 def build(source: Source, options: dict[str, Any]) -> Built:
@@ -62,7 +62,7 @@ def build(source: Source, options: dict[str, Any]) -> Built:
         library = _compiled(range_guard.with_ranges(module, STORED_AS, ranges), target)
     except Exception as error:  # TVM's errors share no class
         raise refusal("TVM", error, captured.program) from error
-    report = source.report(BASIS, decompose.findings(captured, RULES, True, _FIX))
+    report = source.report(BASIS, decompose.findings(captured, RULES, fixed=True, fix=_FIX))
     return Saved(source, report, _RUNTIME, run, lambda p: p.write_bytes(library), lambda: module)
 
 

@@ -18,10 +18,11 @@ from anypad.targets.tvm.torch_sizes import ProgramSizes
 def sliced(
     scope: TorchScope, own: ProgramSizes, declared: Sizes, stock: Converter, node: Any
 ) -> Expr:
-    """The bounds are clamped only where the declared sizes do not prove that needless."""
+    """Write a slice. A bound is clamped unless the declared sizes prove it inside the axis."""
     given, like = named_arguments(node), node.args[0].meta["val"]
     axis, step = given.get("dim", 0) % like.ndim, given.get("step", 1)
-    bounds = given.get("start") or 0, sys.maxsize if given.get("end") is None else given["end"]
+    end = sys.maxsize if given.get("end") is None else given["end"]
+    bounds = given.get("start") or 0, end
     whole, proves = declared.read(like.shape[axis]), declared.domain.proves
     places = [declared.read(b.meta["val"] if isinstance(b, fx.Node) else b) for b in bounds]
     signed = all(declared.knows(p + whole) and (proves(p >= 0) or proves(p < 0)) for p in places)
