@@ -172,7 +172,8 @@ def coreml():
             return [np.asarray(run(model, x)[0], np.float32) for x in inputs]
 
         alone = outcome(lambda: results(build(tool=Stock)), wanted, EXACT)
-        result = outcome(partial(results, ours := build()), wanted, EXACT)
+        ours = build()
+        result = outcome(partial(results, ours), wanted, EXACT)
         ok = result == RIGHT or anypad.coreml.verify(ours, Call(function)).ok
         return alone, with_anypad(result, ok)
 
@@ -187,5 +188,6 @@ if __name__ == "__main__":
     logging.disable(logging.ERROR)
     warnings.simplefilter("ignore")
     for name in sys.argv[1:] or PARTS:
-        rewrite(PAGE, {name: (text := PARTS[name]())})
+        text = PARTS[name]()
+        rewrite(PAGE, {name: text})
         print(f"\n{name}\n{text}", flush=True)

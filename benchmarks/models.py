@@ -80,7 +80,8 @@ def chain(nodes):
 def growth():
     with tempfile.TemporaryDirectory() as folder:
         for nodes in (6_000, 60_000):
-            onnx.save(chain(nodes), path := Path(folder, "chain.onnx"))
+            path = Path(folder, "chain.onnx")
+            onnx.save(chain(nodes), path)
             check, fix = (
                 seconds(call, path, "tvm") for call in (anypad.onnx.check, anypad.onnx.fix)
             )

@@ -48,7 +48,8 @@ def stock(module, cases):
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore", FutureWarning)
-    cases = expected(module := pretrained())
+    module = pretrained()
+    cases = expected(module)
     converted = anypad.convert(module, (), "onnxruntime", verify=False, **CALL)
     print("anypad.convert:", count(converted.model, cases), flush=True)
     print("torch.onnx.export:", stock(module, cases), flush=True)

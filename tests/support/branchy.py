@@ -44,7 +44,6 @@ def random_module(seed, folder):
         if rng.random() < 0.5:
             lines += ["    else:", f"        {_step(rng)}"]
         lines += ["    x = x.flip(-1) + 1"]
-    (path := folder / f"branchy_{seed}.py").write_text(
-        "\n".join([*lines, "    return F.pad(x, (w, 0))\n"])
-    )
+    path = folder / f"branchy_{seed}.py"
+    path.write_text("\n".join([*lines, "    return F.pad(x, (w, 0))\n"]))
     return runpy.run_path(str(path))["forward"]

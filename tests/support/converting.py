@@ -1,10 +1,12 @@
 """Convert a function of tensors, and run a target's own converter beside it."""
 
+import math
 import subprocess
 import warnings
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from support.capturing import as_module
 from torch import nn
 from torch.export import Dim
@@ -95,3 +97,18 @@ def executorch_function(manager):
 
 def partitions(manager):
     return len(manager.executorch_program.execution_plan[0].delegates)
+
+
+class Codec(nn.Module):
+    def __init__(self, recurrent):
+        super().__init__()
+        self.conv = nn.Conv1d(2, 3, 8, stride=4)
+        self.lstm = nn.LSTM(3, 2, bidirectional=True) if recurrent else None
+        self.eval().requires_grad_(False)
+
+    def forward(self, x):
+        n = x.size(-1)
+        if n % 4:
+            x = F.pad(x, (0, math.ceil(n / 4) * 4 - n))
+        x = self.conv(F.pad(x, (4, 0), "circular"))
+        return x if self.lstm is None else self.lstm(x.permute(2, 0, 1))[0]

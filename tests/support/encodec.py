@@ -20,5 +20,6 @@ def encoder():
 def export(module):
     options = {"input_names": ["x"], "dynamic_axes": {"x": {2: "n"}}, "dynamo": False}
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(module, (torch.randn(1, 1, 24000),), file := io.BytesIO(), **options)
+        file = io.BytesIO()
+        torch.onnx.export(module, (torch.randn(1, 1, 24000),), file, **options)
     return onnx.load_from_string(file.getvalue())

@@ -127,8 +127,11 @@ def test_code_without_source_is_announced():
 
 
 def test_source_that_changed_after_its_import_is_not_trusted(tmp_path):
-    (path := tmp_path / "model.py").write_text(text := inspect.getsource(to_multiple))
-    exec(compile(text, str(path), "exec"), names := {"F": F})
+    path = tmp_path / "model.py"
+    text = inspect.getsource(to_multiple)
+    path.write_text(text)
+    names = {"F": F}
+    exec(compile(text, str(path), "exec"), names)
     assert_right(names["to_multiple"], 12)
     exec(compile(text.replace("4", "3"), str(path), "exec"), names)
     assert "n % 3 == 0" in along_last_axis(names["to_multiple"], 12)[2][0]
@@ -259,7 +262,8 @@ def test_another_thread_runs_the_same_class_meanwhile():
 
 
 def test_the_program_loads_and_runs_without_anypad(tmp_path):
-    torch.export.save(along_last_axis(to_multiple, 12)[1], path := tmp_path / "model.pt2")
+    path = tmp_path / "model.pt2"
+    torch.export.save(along_last_axis(to_multiple, 12)[1], path)
     script = f"""
 import sys, torch
 sys.modules["anypad"] = None

@@ -367,7 +367,8 @@ def test_an_arm_may_be_invalid_at_the_example():
 
 @pytest.mark.parametrize("kind", [unless_a_multiple, too_short_to_reflect, pad_work_crop])
 def test_a_range_with_no_end_is_proved_too(kind):
-    program, doubts = export(module := as_module(kind), (signal(1, 2, 9),), ({2: Dim("n")},))
+    module = as_module(kind)
+    program, doubts = export(module, (signal(1, 2, 9),), ({2: Dim("n")},))
     assert not doubts
     for n in (1, 4, 100_003):
         torch.testing.assert_close(program.module()(signal(1, 2, n)), module(signal(1, 2, n)))

@@ -195,7 +195,8 @@ def test_a_class_keeps_nothing_of_the_first_sample():
     class Tagged(torch.Tensor):
         @classmethod
         def __torch_function__(cls, *call, **options):
-            if isinstance(result := super().__torch_function__(*call, **options), cls):
+            result = super().__torch_function__(*call, **options)
+            if isinstance(result, cls):
                 result.file = "a.nii"
             return result
 

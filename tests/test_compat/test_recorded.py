@@ -49,7 +49,8 @@ def test_torchvision_pictures():
         picture = Image.frombytes(vector["picture"], (3, 2), bytes(range(65, 65 + 24)))
         if picture.mode == "P":
             picture.putpalette([1, 2, 3, 4, 5, 6])
-        if y := replay(compat.torchvision.pad, picture, vector):
+        y = replay(compat.torchvision.pad, picture, vector)
+        if y:
             assert (y.mode, y.getpalette()) == (vector["result_mode"], vector["palette"])
 
 

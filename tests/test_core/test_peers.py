@@ -35,7 +35,8 @@ def test_the_bounds_are_read_through_nested_extras():
     ],
 )
 def test_an_old_peer_is_named(package, version, code, tmp_path):
-    (folder := tmp_path / f"{package}-{version}.dist-info").mkdir()
+    folder = tmp_path / f"{package}-{version}.dist-info"
+    folder.mkdir()
     (folder / "METADATA").write_text(f"Name: {package}\nVersion: {version}\n")
     last = run(code, tmp_path).stderr.splitlines()[-1]
     assert last.startswith(f"ImportError: {package} {version} is too old")

@@ -1,3 +1,5 @@
+"""The examples, pictures and tables of the manual's pages on models."""
+
 import re
 import runpy
 import textwrap
@@ -16,7 +18,8 @@ ROOT = Path(__file__).parents[2]
 )
 def test_the_example_runs(page, written, tmp_path, monkeypatch):
     text = (ROOT / f"docs/{page}.md").read_text("utf-8")
-    (script := tmp_path / "example.py").write_text(re.search(r"(?s)```python\n(.*?)```", text)[1])
+    script = tmp_path / "example.py"
+    script.write_text(re.search(r"(?s)```python\n(.*?)```", text)[1])
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(script))
     assert Path(written).stat().st_size
@@ -25,7 +28,8 @@ def test_the_example_runs(page, written, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/borders.md"])
 def test_the_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / page).read_text("utf-8"))
-    (script := tmp_path / "example.py").write_text("".join(blocks))
+    script = tmp_path / "example.py"
+    script.write_text("".join(blocks))
     monkeypatch.chdir(tmp_path)
     assert "anypad" in runpy.run_path(str(script))
 
@@ -52,7 +56,8 @@ def test_the_example_for_onnx_files_runs(tmp_path, monkeypatch):
     forward, example = re.findall(
         r"(?s)```python\n(.*?)```", (ROOT / "docs/deployment.md").read_text("utf-8")
     )
-    exec("def forward(self, x):\n" + textwrap.indent(forward, " "), scope := {"F": nn.functional})
+    scope = {"F": nn.functional}
+    exec("def forward(self, x):\n" + textwrap.indent(forward, " "), scope)
     net = type("Net", (nn.Module,), {"forward": scope["forward"]})()
     net.first, net.second = nn.Conv1d(1, 2, 7), nn.Conv1d(2, 2, 4, stride=4)
     sizes = ({2: torch.export.Dim("n", min=8)},)

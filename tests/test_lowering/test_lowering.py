@@ -88,11 +88,8 @@ def test_every_strategy_gives_the_formula(data, target):
         mode = draw(st.sampled_from(MODES))
         interior = draw(st.integers(0, 2)) if mode == "constant" else 0
         widths = (draw(st.integers(-4, 11)) for _ in range(2))
-        pads.append(
-            pad := AxisPad(
-                axis, *widths, mode, interior, (0, int(not interior)), draw(st.booleans())
-            )
-        )
+        pad = AxisPad(axis, *widths, mode, interior, (0, int(not interior)), draw(st.booleans()))
+        pads.append(pad)
         start, stop = pad.window(length)
         assume(pad.output_length(length) >= 0 and (mode == "constant" or start < stop))
 

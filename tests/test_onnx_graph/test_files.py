@@ -96,7 +96,8 @@ class TestLoad:
         ],
     )
     def test_another_kind_of_file_is_named(self, tmp_path, data, words):
-        (path := tmp_path / "m\n.onnx").write_bytes(data)
+        path = tmp_path / "m\n.onnx"
+        path.write_bytes(data)
         with pytest.raises(PadError, match=words) as caught:
             files.load(path)
         assert "\n" not in str(caught.value)
@@ -118,7 +119,8 @@ class TestLoad:
         data = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 19]>
             g (float[n] x, int64[2] w) => (float[?] y) { y = Pad(x, w) }""").SerializeToString()
         for size in range(1, len(data)):
-            (path := tmp_path / "m.onnx").write_bytes(data[:size])
+            path = tmp_path / "m.onnx"
+            path.write_bytes(data[:size])
             with pytest.raises(PadError, match="truncated"):
                 files.load(path)
 
@@ -128,7 +130,8 @@ class TestLoad:
         for _ in range(40):
             graph = graph.node.add().attribute.add().g
         graph.name = "deep"
-        (path := tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+        path = tmp_path / "m.onnx"
+        path.write_bytes(model.SerializeToString())
         with pytest.raises(PadError, match="nest"):
             files.load(path)
 
@@ -166,8 +169,10 @@ class TestLoad:
     )
     def test_a_bad_reference_is_refused(self, tmp_path, key, value, words):
         write(tmp_path / "other.onnx")
-        (folder := tmp_path / "model").mkdir()
-        (folder / "link").symlink_to(outside := tmp_path / "weights.bin")
+        folder = tmp_path / "model"
+        folder.mkdir()
+        outside = tmp_path / "weights.bin"
+        (folder / "link").symlink_to(outside)
         path = with_entry(write(folder / "m.onnx"), key, value.format(outside=outside))
         with pytest.raises(PadError, match=words):
             files.load(path)
@@ -179,20 +184,23 @@ class TestLoad:
         write(blobs / "m.onnx")
         for number, name in enumerate(("m.onnx", "weights.bin")):
             (snapshot / name).symlink_to((blobs / name).rename(blobs / str(number)))
-        files.save(files.load(snapshot / "m.onnx"), out := tmp_path / "out.onnx")
+        out = tmp_path / "out.onnx"
+        files.save(files.load(snapshot / "m.onnx"), out)
         assert values(onnx.load(out)) == values(weighted())
 
 
 class TestSave:
     def test_a_plain_model_is_one_file(self, tmp_path):
-        assert files.save(files.load(weighted()), out := tmp_path / "out.onnx") == [out]
+        out = tmp_path / "out.onnx"
+        assert files.save(files.load(weighted()), out) == [out]
         assert contents(tmp_path) == {"out.onnx": weighted().SerializeToString()}
 
     @pytest.mark.parametrize("location", ["weights.bin", "out.onnx.data"])
     def test_the_input_is_never_touched(self, tmp_path, location):
         loaded = files.load(write(tmp_path / "m.onnx", location))
         before, proto = contents(tmp_path), loaded.proto.SerializeToString()
-        first = files.save(loaded, out := tmp_path / "out.onnx")
+        out = tmp_path / "out.onnx"
+        first = files.save(loaded, out)
         assert files.save(loaded, out) == first
         assert before.items() <= contents(tmp_path).items()
         assert loaded.proto.SerializeToString() == proto
@@ -201,12 +209,14 @@ class TestSave:
         assert values(onnx.load(out)) == values(weighted())
 
     def test_the_data_of_a_renamed_model_is_not_replaced(self, tmp_path):
-        kept = write(out := tmp_path / "out.onnx", "out.onnx.data", 2).rename(tmp_path / "v1.onnx")
+        out = tmp_path / "out.onnx"
+        kept = write(out, "out.onnx.data", 2).rename(tmp_path / "v1.onnx")
         files.save(files.load(write(tmp_path / "m.onnx")), out)
         assert values(onnx.load(kept)) == values(weighted(2))
 
     def test_saving_in_place_keeps_the_data_file(self, tmp_path):
-        loaded = files.load(path := write(tmp_path / "m.onnx"))
+        path = write(tmp_path / "m.onnx")
+        loaded = files.load(path)
         loaded.proto.doc_string = "changed"
         assert files.save(loaded, path) == [path]
         assert onnx.load(path).doc_string == "changed"
@@ -222,7 +232,8 @@ class TestSave:
     @pytest.mark.parametrize("external", [False, True])
     def test_a_failed_write_changes_nothing(self, tmp_path, external):
         loaded = files.load(write(tmp_path / "m.onnx") if external else weighted())
-        files.save(loaded, out := tmp_path / "out.onnx")
+        out = tmp_path / "out.onnx"
+        files.save(loaded, out)
         before = contents(tmp_path)
         with full_disk(5000), pytest.raises(PadError, match="cannot write"):
             files.save(loaded, out)
@@ -238,7 +249,8 @@ class TestSave:
         huge = model.graph.initializer.add(name="huge", dims=[size], data_type=2, data_location=1)
         huge.external_data.add(key="location", value="huge.bin")
         huge.external_data.add(key="offset", value=str(offset))
-        (path := tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+        path = tmp_path / "m.onnx"
+        path.write_bytes(model.SerializeToString())
         with (tmp_path / "huge.bin").open("wb") as file:
             file.seek(offset + size - 3)
             file.write(b"end")

@@ -56,7 +56,8 @@ def exported(request):
         program = torch.onnx.export(module, example, dynamic_shapes=shapes, verbose=False)
         return module, program.model_proto, True
     options = {"input_names": ["x"], "dynamic_axes": {"x": {3: "n"}}, "dynamo": False}
-    torch.onnx.export(module, example, file := io.BytesIO(), **options)
+    file = io.BytesIO()
+    torch.onnx.export(module, example, file, **options)
     return module, onnx.load_from_string(file.getvalue()), False
 
 

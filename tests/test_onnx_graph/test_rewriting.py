@@ -168,7 +168,8 @@ def test_stale_shapes_inside_the_graph_are_not_trusted():
 def test_an_initializer_that_is_an_input_is_a_constant_only_before_ir_4(ir_version, opset):
     model = single_pad(X, [1, 9], "reflect", opset=opset)
     model.ir_version = ir_version
-    model.graph.input.append(info(name := model.graph.initializer[0].name, np.int64, [2]))
+    name = model.graph.initializer[0].name
+    model.graph.input.append(info(name, np.int64, [2]))
     fixed = anypad.onnx.fix(model, "onnxruntime").model
     onnx.checker.check_model(fixed, full_check=True)
     assert (name in [value.name for value in fixed.graph.input]) == (ir_version >= 4)

@@ -72,7 +72,8 @@ def test_a_network_is_verified_and_saved_as_two_files(tmp_path):
     network, x = nn.Sequential(*layers).eval().requires_grad_(False), noise(1, 2, 6, 7)
     converted = convert(network, "ncnn", x)
     assert converted.report.ok and "is the batch" in " ".join(converted.report.notes)
-    converted.save(path := tmp_path / "model.ncnn.param")
+    path = tmp_path / "model.ncnn.param"
+    converted.save(path)
     assert sorted(each.name for each in tmp_path.iterdir()) == ["model.ncnn.bin", path.name]
     assert same(run_ncnn(open_net(path), x), network(x))
 
@@ -105,7 +106,8 @@ def test_any_other_shape_is_refused():
         with net.create_extractor() as extractor:
             extractor.input("in0", ncnn.Mat(noise(*shape).numpy()).clone())
             assert extractor.extract("out0")[0] != 0
-    assert same(run_ncnn(net, x := noise(1, 2, 6, 8)), module(x))
+    x = noise(1, 2, 6, 8)
+    assert same(run_ncnn(net, x), module(x))
 
 
 def test_token_ids_pass_the_guard():

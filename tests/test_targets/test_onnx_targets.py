@@ -43,8 +43,10 @@ def test_a_branch_is_merged_listed_and_right_at_every_size(tmp_path):
     (sampled,) = (note for note in report.notes if note.startswith("Sampled"))
     sizes = {int(part.strip(" .")) for part in sampled.replace(";", "").split("n=")[1:]}
     assert {5, 40} <= sizes and {n % 4 for n in sizes} == {0, 1, 2, 3}
-    converted.save(path := tmp_path / "model.onnx")
-    assert_matches(model := onnx.load(path), to_a_multiple, range(5, 41))
+    path = tmp_path / "model.onnx"
+    converted.save(path)
+    model = onnx.load(path)
+    assert_matches(model, to_a_multiple, range(5, 41))
     # The capture proved that the reflect fits, so it stays the runtime's own.
     kinds = [node.op_type for node in model.graph.node]
     assert kinds.count("Pad") == 1 and "Range" not in kinds

@@ -56,7 +56,8 @@ def worker():
 def test_each_kind_of_undeclared_size_is_refused(target, worker, tmp_path):
     example = noise(3, 12), noise(2, 12)
     converted = convert(forward, target, *example, dynamic_shapes=shapes(), verify=False)
-    converted.save(path := tmp_path / f"model{SUFFIXES[target]}")
+    path = tmp_path / f"model{SUFFIXES[target]}"
+    converted.save(path)
     saved = pipeline.load(converted._built.source, path)
     for kind, pair in BAD.items():
         (result,) = saved.run(worker, [call(pair)])

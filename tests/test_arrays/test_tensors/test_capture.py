@@ -108,13 +108,15 @@ def test_any_spec_traced_at_one_shape_is_right_at_a_shorter_one(data, shape):
 def test_jit_trace():
     with warnings.catch_warnings(action="error", category=torch.jit.TracerWarning):
         traced = torch.jit.trace(EVERY_CASE, signal(8), check_trace=False)
-    torch.jit.save(traced, file := io.BytesIO())
+    file = io.BytesIO()
+    torch.jit.save(traced, file)
     assert_right_at_every_size(torch.jit.load(io.BytesIO(file.getvalue())))
 
 
 def test_the_tracing_onnx_exporter():
     options = {"dynamo": False, "input_names": ["x"], "dynamic_axes": {"x": {2: "n"}}}
-    torch.onnx.export(EVERY_CASE, (signal(8),), file := io.BytesIO(), **options)
+    file = io.BytesIO()
+    torch.onnx.export(EVERY_CASE, (signal(8),), file, **options)
     assert_right_at_every_size(in_onnx_runtime(onnx.load_from_string(file.getvalue())))
 
 
@@ -222,7 +224,8 @@ LIMITED = {
 def test_a_graph_refuses_the_sizes_that_the_plain_call_refuses(call, good, bad):
     model, example = Model(call), (signal(8),)
     options = {"dynamo": False, "input_names": ["x"], "dynamic_axes": {"x": {2: "n"}}}
-    torch.onnx.export(model, example, file := io.BytesIO(), **options)
+    file = io.BytesIO()
+    torch.onnx.export(model, example, file, **options)
     torch.compiler.reset()
     for graph in (
         export(model, example, dynamic_shapes=({2: Dim.AUTO},)).module(),

@@ -106,7 +106,8 @@ def test_a_pad_survives_materializing_two_shapes(tmp_path):
 
     model = converted(pad, "trace", (1, 1, (6, 20)), minimum_deployment_target=ct.target.iOS18)
     shapes = {"short": {"x": (1, 1, 6)}, "long": {"x": (1, 1, 9)}}
-    ct.utils.materialize_dynamic_shape_mlmodel(model, shapes, path := str(tmp_path / "m.mlpackage"))
+    path = str(tmp_path / "m.mlpackage")
+    ct.utils.materialize_dynamic_shape_mlmodel(model, shapes, path)
     functions = program_of(ct.models.MLModel(path, skip_model_load=True)).functions
     assert [functions[name].outputs[0].shape for name in shapes] == [(1, 1, 7), (1, 1, 10)]
 

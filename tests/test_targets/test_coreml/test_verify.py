@@ -216,7 +216,8 @@ def test_a_largest_size_too_large_to_try_is_unknown():
 
 
 def test_a_saved_model(model, tmp_path):
-    model.save(path := str(tmp_path / "m.mlpackage"))
+    path = str(tmp_path / "m.mlpackage")
+    model.save(path)
     saved = ct.models.MLModel(path, skip_model_load=True)
     assert verify(saved, plain).ok
     assert not verify(saved, lambda x: F.pad(x, (1, 2))).ok

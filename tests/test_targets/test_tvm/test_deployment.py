@@ -80,7 +80,8 @@ class Encoder(nn.Module):
 def through_onnx(module, x):
     options = {"input_names": ["x"], "dynamic_axes": {"x": {2: "n"}}, "dynamo": False}
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(module, (x,), file := io.BytesIO(), **options)
+        file = io.BytesIO()
+        torch.onnx.export(module, (x,), file, **options)
     return anypad.tvm.from_onnx(onnx.load_from_string(file.getvalue()))
 
 

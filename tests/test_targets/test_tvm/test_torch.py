@@ -71,7 +71,8 @@ def test_modules(decomposed):
         nn.ReplicationPad3d(widths),
         nn.ConstantPad1d(1, -math.inf),
     )
-    program = torch.export.export(layers, (x := data(1, 1, 3, 3, 4),))
+    x = data(1, 1, 3, 3, 4)
+    program = torch.export.export(layers, (x,))
     program = program.run_decompositions() if decomposed else program
     check(compiled(from_exported_program(program)), lambda x: [layers(x)], x)
 
@@ -104,7 +105,8 @@ def test_widths_computed_in_0_d_tensors():
         frames = torch.ceil((x.size(-1) - stride) / stride).long() + 1
         return [F.pad(x, (0, frames * stride - x.size(-1)))]
 
-    run = compiled(from_exported_program(export(pad, data(1, 9), stride := torch.tensor(4))))
+    stride = torch.tensor(4)
+    run = compiled(from_exported_program(export(pad, data(1, 9), stride)))
     for length in range(7, 13):
         check(run, pad, data(1, length), stride)
 
@@ -161,7 +163,8 @@ def test_a_pad_in_a_branch():
         branches = lambda x: F.pad(x, (2, 1), "circular"), lambda x: F.pad(x, (1, 2))
         return [torch.cond(x.sum() > 0, *branches, (x,))]
 
-    run = compiled(from_exported_program(export(pad, x := data(1, 2, 3), dynamic=())))
+    x = data(1, 2, 3)
+    run = compiled(from_exported_program(export(pad, x, dynamic=())))
     assert_same(run(x)[0], F.pad(x, (2, 1), "circular").numpy())
     assert_same(run(-x)[0], F.pad(-x, (1, 2)).numpy())
 
@@ -170,7 +173,8 @@ def test_a_callers_converter_wins():
     def negate(node, importer):
         return importer.block_builder.emit(relax.op.negative(importer.env[node.args[0]]))
 
-    program = export(lambda x: F.pad(F.pad(x, (0, 0)), (1, 1), "circular"), x := data(1, 2, 3))
+    x = data(1, 2, 3)
+    program = export(lambda x: F.pad(F.pad(x, (0, 0)), (1, 1), "circular"), x)
     own = {"constant_pad_nd.default": negate}
     module = from_exported_program(program, custom_convert_map=own, unwrap_unit_return_tuple=True)
     assert_same(compiled(module)(x), F.pad(-x, (1, 1), "circular").numpy())
