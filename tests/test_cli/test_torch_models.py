@@ -40,6 +40,12 @@ class Masked(torch.nn.Module):
 class Leaves(torch.nn.Module):
     def forward(self, x):
         raise SystemExit(0)
+
+class Loops(torch.nn.Module):
+    def forward(self, x):
+        for _ in range(x.size(-1) // 2):
+            x = x.sin()
+        return x
 """
 
 
@@ -82,10 +88,18 @@ def test_the_installed_command_converts_a_module_from_a_file():
     assert printed["written"] == ["a.onnx"] and "% 8" in printed["report"]["findings"][0]["reason"]
 
 
+def test_a_branch_that_cannot_be_merged_is_captured_on_both_sides():
+    line = "convert net.py:Net -i x=1x2xn --dim n=3:120 -t onnxruntime -o a.onnx --no-verify"
+    assert answer(line, 0)["ok"]
+    session = onnxruntime.InferenceSession("a.onnx")
+    outputs = [session.run(None, {"x": np.full((1, 2, n), 3, "f")})[0] for n in (100, 101)]
+    assert [y.flat[0] for y in outputs] == [4, 6]
+
+
 def test_a_doubt_is_printed_with_its_line_and_the_model_is_still_written():
-    result = invoke("convert net.py:Net -i x=1x2xn --dim n=3:120 -t onnxruntime -o a.onnx")
+    result = invoke("convert net.py:Loops -i x=1x2xn --dim n=3:120 -t onnxruntime -o a.onnx")
     assert result.exit_code == 1 and Path("a.onnx").is_file()
-    assert "net.py:15" in result.stdout and "n=101" in result.stdout
+    assert "net.py:27" in result.stdout and "n // 2 == 31" in result.stdout
     assert "Not right at every declared size." in result.stdout
 
 

@@ -22,6 +22,20 @@ _OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul}
 
 def plain_dims(module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> Any:
     """`dynamic_shapes` as a tree of `Dim`s, none of which makes a guard an error."""
+    shapes = as_dims(module, args, kwargs, dynamic_shapes)
+    axes = declared_axes(module, args, kwargs, shapes)
+    for axis in axes:
+        _check_example(axis, _lengths_by_name(axes))
+    empty = {
+        name for name in _may_start_at_zero(axes) if _runs_empty(module, args, kwargs, axes, name)
+    }
+    return pytree.tree_map_only(Dim, lambda dim: _from_zero_if_in(empty, dim), shapes)
+
+
+def as_dims(
+    module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any, *more: Dim
+) -> Any:
+    """With a `Dim` or a hint for each text. A text may also name one of `more`."""
     if hooks.uses_shapes_spec(module, dynamic_shapes):
         raise PadError(
             "sizes that are declared with ShapesSpec or @dynamic_spec have no example value, "
@@ -31,7 +45,7 @@ def plain_dims(module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: 
     if hasattr(dynamic_shapes, "dynamic_shapes"):  # a ShapesCollection or AdditionalInputs
         dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
     given = (dim for dim in pytree.tree_leaves(dynamic_shapes) if isinstance(dim, Dim))
-    named = {dim.__name__: dim for dim in given}
+    named = {dim.__name__: dim for dim in (*given, *more)}
 
     def plain(dim: Any) -> Any:
         if isinstance(dim, str) and dim.isidentifier():
@@ -44,13 +58,30 @@ def plain_dims(module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: 
 
     shapes = pytree.tree_map(plain, dynamic_shapes)
     hooks.check_dims(module, args, kwargs, shapes)
-    axes = declared_axes(module, args, kwargs, shapes)
-    for axis in axes:
-        _check_example(axis, _lengths_by_name(axes))
-    empty = {
-        name for name in _may_start_at_zero(axes) if _runs_empty(module, args, kwargs, axes, name)
-    }
-    return pytree.tree_map_only(Dim, lambda dim: _from_zero_if_in(empty, dim), shapes)
+    return shapes
+
+
+def resized(inputs: Any, axes: list[Axis], sizes: Mapping[str, int]) -> Any:
+    """Copies of the inputs, for other sizes of some of the named `Dim`s."""
+    changes = [(a, a.scale * sizes[a.root] + a.offset) for a in axes if a.root in sizes]
+    lengths = _lengths_by_name(axes) | dict(sizes) | {axis.name: n for axis, n in changes}
+    changes += [(axis, _value_of(axis.formula, lengths)) for axis in axes if axis.formula]
+
+    def changed(tensor: torch.Tensor) -> torch.Tensor:
+        new = tensor.detach().clone()
+        for axis, length in changes:
+            if axis.tensor is tensor:
+                new = tiled(new, axis.index, max(length, 0))
+        return new
+
+    return pytree.tree_map_only(torch.Tensor, changed, inputs)
+
+
+def tiled(x: torch.Tensor, axis: int, length: int) -> torch.Tensor:
+    """Cut, or repeated, to a length along one axis."""
+    if not x.shape[axis]:
+        return x.new_zeros(*x.shape[:axis], length, *x.shape[axis:][1:])
+    return x.index_select(axis, torch.arange(length, device=x.device) % x.shape[axis])
 
 
 def from_zero(dim: Dim) -> Dim:
@@ -162,18 +193,7 @@ def _runs_empty(
         return True
     if any(axis.offset < 0 for axis in own):
         return False
-    lengths = _lengths_by_name(axes) | {root: 0} | {axis.name: axis.offset for axis in own}
-    cuts = [(axis, axis.offset) for axis in own]
-    cuts += [(axis, _value_of(axis.formula, lengths)) for axis in axes if axis.formula]
-
-    def emptied(tensor: torch.Tensor) -> torch.Tensor:
-        part = tensor.detach()
-        for axis, length in cuts:
-            if axis.tensor is tensor:
-                part = part.narrow(axis.index, 0, max(length, 0))
-        return part.clone()
-
-    args, kwargs = pytree.tree_map_only(torch.Tensor, emptied, (args, kwargs))
+    args, kwargs = resized((args, kwargs), axes, {root: 0})
     has_bound = any(axis.high is not None for axis in own)
     if not has_bound and not any(tensor.numel() for tensor in tensors_in((args, kwargs))):
         return False

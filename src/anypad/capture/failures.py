@@ -11,8 +11,8 @@ from anypad.core.errors import PadError
 
 _LONGEST_CAUSE = 400
 _NO_CACHE = (
-    "it returns a cache, which is not a tensor; build a Hugging Face model with use_cache=False, "
-    "which on the command line is `--arg use_cache=False`"
+    "it returns a cache, which is not a tensor; declare its length with cache=Dim(...) or --cache, "
+    "or build a Hugging Face model with use_cache=False (`--arg use_cache=False`)"
 )
 
 

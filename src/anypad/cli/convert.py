@@ -42,6 +42,13 @@ def convert(
             help="An argument for the function that builds the module. Repeatable.",
         ),
     ] = None,
+    cache: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DIM",
+            help="Pass a decoder's cache in and out. Name the --dim of its length, such as past.",
+        ),
+    ] = None,
     static: Annotated[
         bool,
         typer.Option("--static", help="Fix every shape at its largest, and add the input lengths."),
@@ -75,6 +82,7 @@ def convert(
             accept=parse_names(accept or ()),
             inputs=inputs or (),
             verify=run,
+            cache=cache,
             static=parse_buckets(buckets or ()) or static,
         )
         outcome = commands.convert(

@@ -67,6 +67,7 @@ def convert(
     *,
     kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
+    cache: "torch.export.Dim | None" = None,
     static: bool | Sequence[int | Sequence[int]] = False,
     verify: bool = True,
     inputs: Sequence[Any] | None = None,
@@ -83,6 +84,8 @@ def convert(
         target: Such as `onnxruntime`, `openvino`, `tvm`, `coreml`, `executorch` or `ncnn`.
         kwargs: Example keyword inputs.
         dynamic_shapes: The sizes that the model must be right at, as for `torch.export.export`.
+        cache: The length of a decoder's cache, whose tensors become inputs and outputs. The
+            example is then a first call, with no cache.
         static: Fix every shape at the top of the range, and add the input `lengths`. A list of
             sizes adds a smaller model for each. The result is then a `StaticConverted`.
         verify: Whether to run the result on the target, against the module.
@@ -100,6 +103,15 @@ def convert(
         raise PadError(f"inputs is a list such as [(x,)], for verify=True; got {brief(inputs)}")
     if not isinstance(static, bool | list | tuple | range):
         raise PadError(f"static is True or a list of sizes, such as [64, 128]; got {brief(static)}")
+    if cache is not None:
+        from anypad.conversion.caches import with_cache_as_tensors
+
+        if static is not False:
+            raise PadError("a cache grows, so it cannot have static shapes; leave out one of them")
+        module, kwargs, dynamic_shapes = with_cache_as_tensors(
+            module, args, kwargs, dynamic_shapes, cache
+        )
+        args = ()
     if isinstance(module, torch.export.ExportedProgram):
         example = (args or (), kwargs or {}) if args or kwargs else None
         source = pipeline.of_program(row, module, example, dynamic_shapes)

@@ -39,10 +39,14 @@ class Options:
     time_limit: int = 600
     static: bool | Sequence[Sequence[int]] = False
     """For `convert`, as the function takes it."""
+    cache: str | None = None
+    """For `convert`: which of `dims` is the length of the module's cache."""
 
     def __post_init__(self) -> None:
         if self.inputs and self.verify is False:
             raise PadError("--inputs is for verifying; leave out either it or --no-verify")
+        if self.inputs and self.cache:
+            raise PadError("--inputs holds no cache to verify with; leave out either it or --cache")
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,7 @@ def convert(
 
     read = {*user_code.files_named_in(place, arguments), *options.inputs}
     _check_destination(row, output, read)
-    declared = DeclaredInputs(shapes, options.dims or {})
+    declared = DeclaredInputs(shapes, options.dims or {}, options.cache)
     given = [declared.named(_read_arrays(path), path) for path in options.inputs]
     _progress.info("loading the module")
     with user_code.recording_reads(read), warnings.catch_warnings(action="ignore"):
@@ -94,6 +98,7 @@ def convert(
             target,
             kwargs=kwargs,
             dynamic_shapes=dynamic_shapes,
+            cache=declared.cache,
             static=options.static,
             verify=options.verify is not False,
             inputs=given or None,

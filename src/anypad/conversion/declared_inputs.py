@@ -71,12 +71,20 @@ def _axes_in(shape: str, has_dtype: bool) -> list[str]:
 
 
 class DeclaredInputs:
-    def __init__(self, texts: Sequence[str], dims: Mapping[str, Any]) -> None:
+    def __init__(
+        self, texts: Sequence[str], dims: Mapping[str, Any], cache: str | None = None
+    ) -> None:
         self._inputs = [_Input.read(text) for text in texts]
         names = [each.name for each in self._inputs if each.name]
         if len(set(names)) < len(names):
             raise PadError("two of --input have the same name; keep one")
         used = [axis for each in self._inputs for axis in each.shape]
+        if cache is not None:
+            if not cache.isidentifier():
+                raise PadError(
+                    f"--cache takes the name of a --dim, such as past; got {brief(cache)}"
+                )
+            used.append(cache)
         for name in (name for axis in used for name in _names_in(axis)):
             if name not in dims:
                 raise PadError(f"say which sizes {name} takes, as in --dim {name}=32:1024")
@@ -87,6 +95,11 @@ class DeclaredInputs:
             name: _named_axis(name, number, *sizes)
             for number, (name, sizes) in enumerate(dims.items())
         }
+        self.cache = None if cache is None else self._axes[cache].dim
+        if cache is not None:
+            if type(self.cache) is not Dim:
+                raise PadError(f"a cache takes each length in a range, as in --dim {cache}=0:1000")
+            self._axes[cache] = _Axis(0, self.cache)  # The example is a first call.
 
     def example(self, module: torch.nn.Module) -> tuple[tuple[Any, ...], dict[str, Any], Any]:
         """Make up an example call of the module: its args, its kwargs and their dynamic shapes."""

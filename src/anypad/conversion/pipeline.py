@@ -9,6 +9,7 @@ from typing import Any
 from torch.export import ExportedProgram
 
 from anypad.capture import source_lines
+from anypad.capture.declarations import as_dims
 from anypad.capture.failures import explained
 from anypad.capture.foreign_programs import Ranges, read_program
 from anypad.capture.programs import Captured
@@ -46,6 +47,8 @@ def of_module(
     """
     check_call(module, args)
     _progress.info("capturing the module")
+    with explained():  # A ShapesCollection knows only the example's own tensors.
+        dynamic_shapes = as_dims(module, args, dict(kwargs or {}), dynamic_shapes)
 
     def capture_at(args: Any, kwargs: Any, given: Sequence[Expr] = ()) -> Source:
         with explained():
