@@ -13,12 +13,15 @@ NEWEST_TESTS := tests/test_kernel tests/test_arrays/test_tensors tests/test_comp
 	tests/test_torch tests/test_capture
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard src/anypad/kernel/*/*.cpp src/anypad/kernel/*/*.h)
 
-.PHONY: demo test fuzz fuzz-masking lint sanitize test-arm test-windows test-oldest docs
+.PHONY: demo generate test fuzz fuzz-masking lint sanitize test-arm test-windows test-oldest docs
 .PHONY: test-newest test-gpu bench-gpu
-.PHONY: bench bench-models bench-swin bench-guard
+.PHONY: census bench bench-models bench-swin bench-guard
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
+
+generate: .venv/installed
+	$(BIN)/python examples/generate.py
 
 test: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile
@@ -70,6 +73,15 @@ bench-models: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.corpus
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.models
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.conversion
+
+# CENSUS takes options, such as CENSUS="--target openvino timm".
+census: .venv-census/installed
+	.venv-census/bin/python -m benchmarks.census $(CENSUS)
+
+.venv-census/installed: $(BUILD_INPUTS) benchmarks/census/requirements.txt
+	$(PYTHON) -m venv .venv-census
+	.venv-census/bin/pip install --quiet --no-compile -r benchmarks/census/requirements.txt -e ".[convert]"
+	touch $@
 
 bench-guard: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.range_guard

@@ -1,0 +1,1 @@
+"""Convert architectures that were drawn at random from five model libraries: `make census`."""
