@@ -16,7 +16,7 @@ class Group:
     """The dicts, tuples or dataclasses at one place of every sample."""
 
     like: Any
-    """That of the first sample."""
+    """The first sample's container."""
     children: dict[Hashable, "Group | Field"]
 
     def build(self, part: str) -> Any:

@@ -84,11 +84,11 @@ def _name(prefix: str, place: Place) -> str:
 class _Layout:
     parameter: str
     key: Any
-    """Of the cache, among the parts of the module's result."""
+    """Where the cache is among the parts of the module's result."""
     first: Any
     """The cache after the first call."""
     length: int
-    """Of that cache."""
+    """That cache's length."""
     growing: dict[Place, int]
     """The axis along which each tensor grows. A tensor of fixed size has none."""
     counters: frozenset[Place]

@@ -24,7 +24,7 @@ _USUAL_SIZE = 64
 
 class _Axis(NamedTuple):
     length: int
-    """In the example."""
+    """Its length in the example."""
     dim: Any = None
     """Its entry in `dynamic_shapes`. None for a fixed axis."""
 

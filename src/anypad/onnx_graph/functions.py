@@ -10,7 +10,7 @@ from anypad.core.errors import PadError, brief
 from anypad.onnx_graph.nodes import bodies, has_padding
 
 DEEPEST_NESTING = 100
-"""Of subgraphs and calls of local functions together."""
+"""The limit for subgraphs and calls of local functions together."""
 MOST_INLINED_NODES = 500_000
 
 

@@ -40,7 +40,7 @@ _MULTIPLIED = {"FLOAT16", "FLOAT", "DOUBLE", "INT32", "INT64"}
 @dataclass(frozen=True)
 class Guard:
     ranges: Ranges = field(default_factory=dict)
-    """Of the named axes."""
+    """The range of each named axis."""
     checks: tuple[Check, ...] = ()
 
     def __bool__(self) -> bool:

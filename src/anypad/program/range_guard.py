@@ -27,7 +27,7 @@ STORED_AS = "anypad_ranges"
 
 _TORCH_CHECKS_FROM = 3
 _MOST_OPERATIONS = 64
-"""In one assumption. A longer one is announced, but not checked as the model runs."""
+"""The limit for one assumption. A longer one is announced, but not checked as the model runs."""
 
 
 def fed_inputs(program: ExportedProgram) -> list[fx.Node]:

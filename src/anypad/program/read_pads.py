@@ -44,7 +44,7 @@ class TorchPad:
     axes: dict[int, tuple[Any, ...]]
     """The arguments, integers or nodes, that give each axis's widths."""
     widths: Callable[..., tuple[Size, Size]]
-    """From the length of an axis and the sizes of its arguments."""
+    """Computes an axis's widths from its length and the sizes of its arguments."""
     fill: Any = None
 
     def spec(self, shape: list[Size], size: Callable[[Any], Size]) -> PadSpec:

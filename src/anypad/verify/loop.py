@@ -30,7 +30,7 @@ class Evidence:
     given: Sequence[Call]
     runs_on: str = ""
     trials: list[Trial] = field(default_factory=list)
-    """Those that the converted model ran on. There are none if it could not be verified."""
+    """The trials that the converted model ran. There are none if it could not be verified."""
     survey: Survey = field(default_factory=Survey)
     outcome: Outcome = field(default_factory=lambda: Outcome(Status.RUNS))
     others: list[Finding | str] = field(default_factory=list)

@@ -48,9 +48,9 @@ class Space:
     conditions: Sequence[Expr] = ()
     """What holds at every size that the model takes."""
     shapes: Sequence[tuple[Length, ...]]
-    """Those of the model's tensors, as far as they are known."""
+    """The shapes of the model's tensors, as far as they are known."""
     most_elements: int
-    """In one tensor of a run."""
+    """The limit for one tensor of a run."""
     cases: Sequence[Expr] = ()
     """Expressions each of whose values is a case of its own, such as a remainder."""
     branches: Sequence[tuple[Expr, ...]] = ()

@@ -44,9 +44,9 @@ class Survey:
     too_large: Point | None = None
     """The top of the range, if it could not be tried."""
     named: list[Trial] = field(default_factory=list)
-    """At sizes where a finding already says that the model is wrong."""
+    """Trials at sizes where a finding already says that the model is wrong."""
     outside: list[Call] = field(default_factory=list)
-    """At sizes that were not declared."""
+    """Calls at sizes that were not declared."""
 
 
 def find_trials(

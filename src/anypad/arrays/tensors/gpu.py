@@ -138,11 +138,11 @@ def _geometry(pad: AxisPad, length: int) -> tuple[int, int, int, int, int]:
 class _Axis:
     pad: AxisPad
     length: int
-    """Of the data."""
+    """The data's length."""
     written: int
     """The length of the tensor that is written."""
     stride: int
-    """Of the tensor that is read."""
+    """The stride of the tensor that is read."""
 
     @property
     def mode(self) -> str:

@@ -38,10 +38,10 @@ class ForwardAxis(NamedTuple):
     inner: Divisor
     """How many vectors of the result one step along the axis spans."""
     stride: int
-    """Of the data, in vectors."""
+    """The data's stride, in vectors."""
     start: int
     size: int
-    """Of the window of the data, with its interior fills."""
+    """The length of the data's window, with its interior fills."""
     first: int
     """The position of the result's first element, counted from the start of the window."""
     period: Divisor
@@ -55,7 +55,7 @@ class BackwardAxis(NamedTuple):
     inner: Divisor
     """How many vectors of the data one step along the axis spans."""
     stride: int
-    """Of the padded gradient, in vectors."""
+    """The padded gradient's stride, in vectors."""
     start: int
     size: int
     first: int

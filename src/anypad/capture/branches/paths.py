@@ -29,7 +29,7 @@ class Path:
     value: Any = None
     error: BaseException | None = None
     attributes: set[tuple[int, str]] = field(default_factory=set)
-    """Those that it stored on a module, by the module's `id`."""
+    """The attributes that it stored on a module, each with the module's `id`."""
     fresh: dict[int, Any] = field(default_factory=dict)
     """By `id`, the objects that it made."""
     changed: dict[int, tuple[Any, Any]] = field(default_factory=dict)

@@ -9,7 +9,7 @@ from anypad.program.masking.values import Call
 Rule: TypeAlias = Callable[[Builder, Call], Any]
 """Writes a call on padded data. Returns a `Value`, or a list of them."""
 Inverse: TypeAlias = Callable[[Builder, Call, Any], Any]
-"""From the call that made a view, and the view's new value, the new value of what it views."""
+"""Takes the call that made a view and the view's new value, and gives that of its base."""
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 RULES: dict[str, Rule] = {}

@@ -41,7 +41,7 @@ def _sqrt(self: Any) -> Any:
 
 
 TRANSLATIONS: dict[Any, Any] = {round: _round, hooks.SYM_SQRT: _sqrt}
-"""Those of the operators above that the exporter lacks."""
+"""Translations for the operators above that the exporter lacks."""
 
 
 def can_compute(rounding: fx.Node) -> bool:

@@ -50,7 +50,7 @@ def _faults(site: Site) -> Iterator[Verdict]:
 
 
 RULES = decompose.Rules(_faults)
-"""Those of torch's exporter. `fix` sees to the runtime's own."""
+"""The faults of torch's exporter. `fix` sees to the runtime's own."""
 
 
 def check(source: Source, options: dict[str, Any]) -> Report:

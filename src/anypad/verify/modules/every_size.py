@@ -23,7 +23,7 @@ from anypad.verify.verdict import Judge
 
 MOST_SIZES = 2**12
 _MOST_ELEMENTS = 2**28
-"""In the inputs of all the runs together."""
+"""The limit for the inputs of all the runs together."""
 _WAY_OUT = "compute them with // and %"
 
 

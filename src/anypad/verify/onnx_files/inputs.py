@@ -21,7 +21,7 @@ from anypad.verify.space import Axis, Length, Space, batch_axes
 _ALL_STEER = {"ConstantOfShape", "Range", "Loop", "Scan", "If", "OneHot"}
 """The operators all of whose inputs decide a size, an index or a count."""
 _LATER_STEER = graphs.MOVERS - {"Concat", "Pad"} | {"GatherElements", "GatherND", "Resize", "TopK"}
-"""Those whose inputs after the first do."""
+"""The operators whose inputs after the first choose shapes or positions, and are not data."""
 _SIZES_IN_A_ROW = 17
 """Enough for each remainder up to 16."""
 _MOST_ELEMENTS = 2**22

@@ -61,7 +61,7 @@ class OnnxRuntime(Runtime):
     model: files.Loaded
     backend: Backend
     allowed: float
-    """Its `share`."""
+    """Its tolerance, which `share` returns."""
     guarded: bool = False
 
     @property

@@ -46,7 +46,7 @@ class _Selection:
     x: Value
     indices: list[Value]
     layouts: tuple[Layout, ...]
-    """Those of the indices, once they are broadcast."""
+    """The layouts of the indices, once they are broadcast."""
     order: list[int]
     """The axes of the tensor as it was, in their order in `x`."""
     skipped: int
