@@ -91,6 +91,7 @@ class Guards:
         with self._hooks:
             answers = self._evaluate, self._fact, {__file__}
             self._hooks.enter_context(hooks.answering(self._shape_env, *answers))
+            self._hooks.enter_context(hooks.plain_views(self._shape_env))
             self._tidy = False
             self._hooks.enter_context(hooks.tidying(self._shape_env, self._tidied))
             yield

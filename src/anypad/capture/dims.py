@@ -28,7 +28,7 @@ from anypad.sizes.expressions import (
 )
 from anypad.sizes.floats import Integral
 from anypad.sizes.prover import Domain, Point
-from anypad.sizes.simplify import flattened
+from anypad.sizes.simplify import flattened, with_known_parts
 from anypad.sizes.symbols import size_of
 
 # What `declarations` notes on a `Dim` or a hint, as an attribute.
@@ -185,6 +185,8 @@ class Sizes:
         self._numbers = {symbol: axis.length for symbol, axis in self.axis_of.items()}
         self._aliases: dict[Expr, Expr] = {}
         self._tidied: dict[Any, Any] = {}
+        self.is_region = False
+        """Whether conditions narrowed the declared sizes before the capture began."""
 
     def follow_torch(self) -> None:
         """After a capture, torch writes a length that is `4 * d` in a new symbol for `d`."""
@@ -203,6 +205,8 @@ class Sizes:
         if expr not in self._tidied:
             given = from_torch(expr)
             tidy = flattened(self.integral(given))
+            if self.is_region and tidy.is_integer:
+                tidy = with_known_parts(tidy, self.domain)
             self._tidied[expr] = expr if tidy == given else to_torch(tidy)
         return self._tidied[expr]
 

@@ -28,6 +28,8 @@ require_names(
     "torch.fx.experimental.symbolic_shapes:make_symbol",
     "torch.nn:Module._call_impl",
     "torch._dispatch.python:enable_python_dispatcher",
+    "torch._prims_common:is_contiguous_or_false",
+    "torch._refs:_reshape_view_helper_core_alg",
     "torch._subclasses.fake_tensor:FakeTensor",
     "torch.export._patches:register_lstm_while_loop_decomposition",
     "torch.export._trace",
@@ -40,6 +42,7 @@ require_names(
     "torch.utils._sympy.value_ranges:ValueRanges",
 )
 
+from torch import _prims_common, _refs
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import _patches
@@ -355,6 +358,28 @@ def tidying(shape_env: Any, tidy: Callable[[Expr], Expr]) -> Iterator[None]:
         yield
     finally:
         del shape_env.replace
+
+
+@contextlib.contextmanager
+def plain_views(shape_env: Any) -> Iterator[None]:
+    """A view of contiguous data is contiguous.
+
+    torch would pair the old axes with the new, and assume whatever the example happens to allow.
+    """
+    pairing_axes = _refs._reshape_view_helper_core_alg
+
+    def view(x: Any, shape: Any, allow_copy: bool) -> Any:
+        is_ours = isinstance(x, FakeTensor) and x.fake_mode.shape_env is shape_env
+        is_recorded = proxy_tensor.get_proxy_mode() is not None
+        if is_ours and not is_recorded and _prims_common.is_contiguous_or_false(x):
+            return x.as_strided(shape, _prims_common.make_contiguous_strides_for(shape))
+        return pairing_axes(x, shape, allow_copy)
+
+    vars(_refs)["_reshape_view_helper_core_alg"] = view
+    try:
+        yield
+    finally:
+        vars(_refs)["_reshape_view_helper_core_alg"] = pairing_axes
 
 
 @contextlib.contextmanager

@@ -44,6 +44,11 @@ def _max_pool1d(
     return pool(x.unsqueeze(-2), *window, *spacing, ceil_mode).squeeze(-2)
 
 
+def _selects_nothing(index: Any) -> bool:
+    is_mask = isinstance(index, torch.Tensor) and index.dtype is torch.bool
+    return is_mask and constant_data.only_value(index) is False
+
+
 class Operators(TorchFunctionMode):
     def __init__(self, session: Session) -> None:
         super().__init__()
@@ -68,6 +73,8 @@ class Operators(TorchFunctionMode):
         follows = scalars.follows(name, args, kwargs)
         if session.arm is not None and not follows:
             return session.arm.run(name, args, kwargs)
+        if name == "__setitem__" and _selects_nothing(args[1]):
+            return None
         if name in _TAKE_SIZES:
             args, kwargs = self._with_sizes(name, args, kwargs)
         wrapping = self._wrapping(*args, **kwargs) if name == "pad" else None

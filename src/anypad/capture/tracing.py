@@ -155,6 +155,7 @@ class _Attempt:
         guards = Guards(Sizes(axes), plan.general)
         for condition in self._given:
             guards.domain.assume(condition)
+            guards.sizes.is_region = True
         scalars = Scalars(guards, plan.banned)
         for name, tensor in stored_sizes(module).items():
             if name in self._stored:

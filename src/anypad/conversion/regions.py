@@ -86,12 +86,12 @@ def _sample(space: Space) -> dict[Expr, Any]:
 
 
 def _typical(sample: dict[Expr, Any], wanted: Any) -> Point | None:
-    """A middling one. At the smallest size, torch would take more paths for lengths of 1."""
+    """A fairly large one. At a small size, torch would take more paths for lengths of 1."""
     (rows,) = np.nonzero(wanted)
     if not rows.size:
         return None
     sizes = np.stack(list(sample.values()), 1)[rows]
-    row = np.argsort(sizes.min(1), kind="stable")[len(rows) // 2]
+    row = np.argsort(sizes.prod(1, dtype=float), kind="stable")[3 * len(rows) // 4]
     return dict(zip(sample, sizes[row].tolist(), strict=True))
 
 

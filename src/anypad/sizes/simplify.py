@@ -24,8 +24,23 @@ _LONG, _TOO_LONG = 40, 4000
 
 def simplest(expr: Expr, domain: Domain) -> Expr:
     """The closed form of `expr` if it has a shorter one."""
+    expr = with_known_parts(expr, domain)
     closed = _closed_form(expr, domain)
     return expr if closed is None or _length(closed) > _length(expr) else closed
+
+
+def with_known_parts(expr: Expr, domain: Domain) -> Expr:
+    """With a number for each quotient, remainder or extreme that what is given leaves one value.
+
+    Behind `if min(h, w) <= 7`, a window of `min(h, w)` may be 7 at every size that is left.
+    """
+    if not domain.given or not expr.free_symbols <= domain.spans.keys():
+        return expr
+    expr = with_parts(expr, lambda part: with_known_parts(part, domain))
+    if expr.func not in (FloorDiv, Mod, Max, Min) or not expr.is_integer:
+        return expr
+    value = sympy.Integer(domain.at_example(expr))
+    return value if domain.proves(sympy.Eq(expr, value, evaluate=False)) else expr
 
 
 @lru_cache(maxsize=8192)

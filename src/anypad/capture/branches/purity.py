@@ -8,6 +8,7 @@ import collections
 import contextlib
 import dis
 import functools
+import gc
 import itertools
 import math
 import operator
@@ -105,12 +106,15 @@ def watching_hidden_calls(runtime: ModuleType) -> Iterator[None]:
         if source_lines.is_run_by_model(frame) and not _only_reads(code):
             raise Refused(f"an arm runs {code.co_name}, which may change something")
 
-    before = sys.gettrace()
+    before, was_collecting = sys.gettrace(), gc.isenabled()
+    gc.disable()  # The finaliser of some unrelated object would pass for a call by the arm.
     sys.settrace(on_call)
     try:
         yield
     finally:
         sys.settrace(before)
+        if was_collecting:
+            gc.enable()
 
 
 def is_rewritten(code: CodeType, runtime: ModuleType) -> bool:
