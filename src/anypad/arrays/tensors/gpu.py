@@ -33,9 +33,10 @@ class Layout(NamedTuple):
     is_aligned: bool
 
 
-def load_driver() -> None:
-    """Raises unless Triton can build its driver, which takes a C compiler and Python's headers."""
-    gpu_kernels.triton.runtime.driver.active.get_current_target()
+def try_launch(device_index: int) -> None:
+    """Raises unless Triton works here. It needs a C compiler, Python's headers and a cache."""
+    x = torch.empty(2, dtype=torch.float32, device=torch.device("cuda", device_index))
+    pad_into(x, PadSpec((AxisPad(0, 0, 1, "edge"),)), (), x.new_empty(3))
 
 
 def layout_of(x: torch.Tensor) -> Layout:
