@@ -4,7 +4,7 @@ It exits with 1 if anypad gave a file that is not right, and did not say so.
 """
 
 import argparse
-import importlib
+import gc
 import logging
 import multiprocessing
 import os
@@ -50,25 +50,28 @@ def in_a_child(job, *arguments):
         child.join()
 
 
-def results_of(name, targets, tools):
-    case = CASES[name]
-    wanted = judge.expected(case)
-    results = {}
-    with tempfile.TemporaryDirectory() as folder:
-        for target in targets:
-            for tool in tools:
-                result = in_a_child(TOOLS[tool], case, wanted, target, Path(folder))
-                results[target, tool] = result
-                heading = f"{name}, {target}, {tool} ({result.seconds:.0f} s): {result.verdict}"
-                print("; ".join(filter(None, [heading, result.detail])), flush=True)
-    return results
+def verdicts_on(target, names, tools, folder):
+    """For each tool, how many models got each verdict."""
+    judge.warm_up(target)
+    gc.freeze()
+    counts = {tool: Counter() for tool in tools}
+    for name in names:
+        case, own_folder = CASES[name], folder / name
+        own_folder.mkdir(parents=True, exist_ok=True)
+        wanted = judge.expected(case)
+        for tool in tools:
+            result = in_a_child(TOOLS[tool], case, wanted, target, own_folder)
+            counts[tool][result.verdict] += 1
+            heading = f"{name}, {target}, {tool} ({result.seconds:.0f} s): {result.verdict}"
+            print("; ".join(filter(None, [heading, result.detail])), flush=True)
+    return counts
 
 
 def table(results):
     rows = [["Runtime", "Converter", *map(str.capitalize, VERDICTS)], ["---"] * 6]
-    for target, tool in results[0]:
-        counts = Counter(each[target, tool].verdict for each in results)
-        rows.append([TITLES[target], tool, *(str(counts[verdict]) for verdict in VERDICTS)])
+    for target, by_tool in results.items():
+        for tool, counts in by_tool.items():
+            rows.append([TITLES[target], tool, *(str(counts[verdict]) for verdict in VERDICTS)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
@@ -78,7 +81,9 @@ def main():
     parser.add_argument("--target", action="append", choices=TITLES)
     parser.add_argument("--tool", action="append", choices=TOOLS)
     options = parser.parse_args()
-    targets = options.target or list(TITLES)
+    # In this order, since ExecuTorch's converter changes torch for good.
+    targets = [target for target in TITLES if target in (options.target or TITLES)]
+    tools = [tool for tool in TOOLS if tool in (options.tool or TOOLS)]
     names = [name for name in CASES if any(text in name for text in options.texts)]
     if not names:
         parser.error(f"no model has such a name; they are {', '.join(CASES)}")
@@ -87,15 +92,11 @@ def main():
     logging.disable(logging.CRITICAL)
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    # Imported once, and not in each child. A missing runtime stops the census here.
-    for module in ("onnxscript.function_libs.torch_lib.ops", "anypad.conversion.pipeline"):
-        importlib.import_module(module)
-    for target in targets:
-        importlib.import_module(target.replace("executorch", "executorch.exir"))
-    results = [results_of(name, targets, options.tool or list(TOOLS)) for name in names]
+    with tempfile.TemporaryDirectory() as folder:
+        results = {target: verdicts_on(target, names, tools, Path(folder)) for target in targets}
     print(f"\n{table(results)}")
-    ours = (r.verdict for each in results for (_, tool), r in each.items() if tool == "anypad")
-    return all(verdict in (RIGHT, ANNOUNCED) for verdict in ours)
+    ours = sum((by_tool.get("anypad", Counter()) for by_tool in results.values()), Counter())
+    return ours.keys() <= {RIGHT, ANNOUNCED}
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 The comparison uses none of anypad's own verification.
 """
 
+import importlib
 import time
 from typing import NamedTuple
 
@@ -56,6 +57,17 @@ def on_executorch(path):
 
 
 RUNTIMES = {"onnxruntime": on_onnxruntime, "openvino": on_openvino, "executorch": on_executorch}
+
+
+def warm_up(target):
+    """Pay once for what a first conversion loads. A missing runtime stops the census here."""
+    importlib.import_module(target)
+    importlib.import_module("anypad.conversion.pipeline")
+    call = torch.nn.Linear(2, 2).eval(), (torch.ones(1, 2),)
+    if target == "executorch":
+        _torchs_pte(*call, None)
+    else:
+        torch.onnx.export(*call, verbose=False)
 
 
 def expected(case):
