@@ -12,9 +12,8 @@ from anypad.arrays.operators import NO_PAD, WITHOUT_PAD, by_operators
 from anypad.arrays.validation import check_out
 from anypad.core.errors import PadError, missing_extra
 from anypad.core.fills import fill_shape, numpy_fill
-from anypad.core.sizes import INTEGERS, Size
+from anypad.core.sizes import INTEGERS, IndexOp, Size
 from anypad.core.spec import PadSpec
-from anypad.lowering.builder import IndexOp
 from anypad.lowering.target import Site
 
 sizes = INTEGERS

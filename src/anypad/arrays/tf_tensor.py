@@ -13,9 +13,8 @@ from anypad.arrays.operators import NO_PAD, by_operators, has_one_fill
 from anypad.arrays.validation import check_unread_fill, lengths_that_suffice, nests, stacked_fill
 from anypad.core.errors import PadError, brief
 from anypad.core.fills import cast_fill, fill_shape
-from anypad.core.sizes import INTEGERS, Size, is_known
+from anypad.core.sizes import INTEGERS, IndexOp, Size, is_known
 from anypad.core.spec import PadSpec
-from anypad.lowering.builder import IndexOp
 from anypad.lowering.choose import one_bounce
 from anypad.lowering.target import RUNS, Capabilities, Site, Verdict
 

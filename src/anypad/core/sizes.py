@@ -2,10 +2,12 @@
 
 import operator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 Size: TypeAlias = Any
 """An `int`, or a symbolic integer that supports `+`, `-`, `*`, `//` and `%` as Python does."""
+IndexOp: TypeAlias = Literal["add", "sub", "mul", "floordiv", "mod", "min", "max"]
+"""The integer operators that every target can write. `floordiv` and `mod` round down."""
 
 
 class Arithmetic(Protocol):

@@ -1,16 +1,15 @@
 """Define the few operators that any pad can be written in."""
 
 from collections.abc import Sequence
-from typing import Literal, Protocol, TypeAlias, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from anypad.core.sizes import Size
+from anypad.core.sizes import IndexOp, Size
 from anypad.core.spec import PadSpec
 
 T = TypeVar("T")
-IndexOp: TypeAlias = Literal["add", "sub", "mul", "floordiv", "mod", "min", "max"]
 
 
 class Builder(Protocol[T]):

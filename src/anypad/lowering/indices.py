@@ -5,9 +5,9 @@ from typing import Any, Generic, assert_never
 
 import numpy as np
 
-from anypad.core.sizes import Arithmetic, Size, is_known, is_zero
+from anypad.core.sizes import Arithmetic, IndexOp, Size, is_known, is_zero
 from anypad.core.spec import AxisPad, Mode
-from anypad.lowering.builder import Builder, IndexOp, T
+from anypad.lowering.builder import Builder, T
 
 # A longer vector is computed by the graph, so that a model's size does not grow with a width.
 LONGEST_CONSTANT = 4096

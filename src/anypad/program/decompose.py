@@ -12,9 +12,8 @@ from anypad.arrays.validation import type_name
 from anypad.capture.programs import Captured, graphs_of, remove_unused_sizes
 from anypad.capture.source_lines import line_of
 from anypad.compat.torch import MODE_NAMES
-from anypad.core.sizes import Size, is_known
+from anypad.core.sizes import IndexOp, Size, is_known
 from anypad.core.spec import PadSpec
-from anypad.lowering.builder import IndexOp
 from anypad.lowering.choose import Strategy, choose
 from anypad.lowering.describe import describe
 from anypad.lowering.emit import emit

@@ -7,14 +7,13 @@ computes it with `compute`, and fails in its own way unless it is 0.
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, TypeAlias, get_args
 
+from anypad.core.sizes import IndexOp
 from anypad.sizes.ranges import Range
 
 _LONGEST = 2**31 - 1
 """Some targets hold sizes in 32 bits, so a bound past this is not checked."""
-Operator: TypeAlias = Literal["add", "sub", "mul", "floordiv", "mod", "min", "max"]
-"""As in Python, so `floordiv` and `mod` round down."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Length:
 
 @dataclass(frozen=True)
 class Operation:
-    operator: Operator
+    operator: IndexOp
     left: "Term"
     right: "Term"
 
@@ -81,7 +80,7 @@ def total(terms: Iterable[Term]) -> Term:
 
 
 def compute(
-    term: Term, length: Callable[[Length], Any], apply: Callable[[Operator, Any, Any], Any]
+    term: Term, length: Callable[[Length], Any], apply: Callable[[IndexOp, Any, Any], Any]
 ) -> Any:
     """The term as a target's own value. `apply` may be given a plain integer for an operand."""
     if isinstance(term, Operation):
@@ -101,7 +100,7 @@ def from_json(data: Any) -> Term:
             return data
         case [str(name), int() | None as axis]:
             return Length(name, axis)
-        case [operator, left, right] if operator in get_args(Operator):
+        case [operator, left, right] if operator in get_args(IndexOp):
             return Operation(operator, from_json(left), from_json(right))
     raise ValueError("not a size expression")
 

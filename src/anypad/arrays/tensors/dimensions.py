@@ -9,8 +9,7 @@ from typing import Any, assert_never
 import torch
 
 from anypad.arrays.tensors import hooks
-from anypad.core.sizes import INTEGERS, Size, is_known, is_zero
-from anypad.lowering.builder import IndexOp
+from anypad.core.sizes import INTEGERS, IndexOp, Size, is_known, is_zero
 
 
 def shape(x: torch.Tensor) -> tuple[Size, ...]:

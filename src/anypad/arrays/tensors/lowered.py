@@ -12,9 +12,8 @@ from anypad.arrays.tensors import hooks
 from anypad.arrays.tensors.dimensions import on_tensors, value_of
 from anypad.arrays.tensors.fills import Fill, constant
 from anypad.arrays.tensors.memory import BITS, memory_order, numpy_dtype
-from anypad.core.sizes import Arithmetic, Size, is_known, is_zero
+from anypad.core.sizes import Arithmetic, IndexOp, Size, is_known, is_zero
 from anypad.core.spec import PadSpec
-from anypad.lowering.builder import IndexOp
 from anypad.lowering.choose import Rung, Step, Strategy, choose
 from anypad.lowering.emit import emit
 from anypad.lowering.report import Status

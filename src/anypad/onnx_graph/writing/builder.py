@@ -8,9 +8,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from anypad.core.sizes import Size, is_known, is_zero
+from anypad.core.sizes import IndexOp, Size, is_known, is_zero
 from anypad.core.spec import AxisPad, PadSpec
-from anypad.lowering.builder import IndexOp
 from anypad.lowering.indices import LONGEST_CONSTANT
 from anypad.lowering.target import Site
 from anypad.onnx_graph.analysis.facts import Dimension, Origin

@@ -13,8 +13,7 @@ from typing import TypeAlias, assert_never
 
 import onnx_ir as ir
 
-from anypad.core.sizes import Size
-from anypad.lowering.builder import IndexOp
+from anypad.core.sizes import IndexOp, Size
 from anypad.onnx_graph.analysis.facts import Dimension, Element, Origin
 from anypad.onnx_graph.writing.draft import Draft
 from anypad.sizes.symbols import Symbolic, denominator, operation, terms

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from anypad.core.sizes import Size, is_known
+from anypad.core.sizes import IndexOp, Size, is_known
 from anypad.core.spec import AxisPad, PadSpec
-from anypad.lowering.builder import IndexOp
 from anypad.lowering.choose import Rung, Step, Strategy, choose
 from anypad.lowering.emit import emit
 from anypad.lowering.target import Site

@@ -12,9 +12,10 @@ import torch
 from executorch.exir.dialects._ops import ops
 from torch.export import ExportedProgram
 
+from anypad.core.sizes import IndexOp
 from anypad.program.range_guard import fed_inputs
 from anypad.sizes import input_checks
-from anypad.sizes.input_checks import Check, Length, Operator
+from anypad.sizes.input_checks import Check, Length
 
 _aten = torch.ops.aten
 _ON_SIZES = {
@@ -44,7 +45,7 @@ def add(program: ExportedProgram, checks: Sequence[Check]) -> None:
             lengths[of] = x if of.axis is None else call(_aten.sym_size.int, x, of.axis)
         return lengths[of]
 
-    def apply(name: Operator, left: Any, right: Any) -> Any:
+    def apply(name: IndexOp, left: Any, right: Any) -> Any:
         if name != "mod":
             return call(_ON_SIZES[name], left, right)
         # The runtime's own remainder takes the sign of the dividend.

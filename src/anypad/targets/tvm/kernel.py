@@ -7,9 +7,9 @@ from typing import Any, cast
 
 from tvm import te, tirx
 
-from anypad.core.sizes import Size, is_known
+from anypad.core.sizes import IndexOp, Size, is_known
 from anypad.core.spec import AxisPad, PadSpec
-from anypad.lowering.builder import Builder, IndexOp
+from anypad.lowering.builder import Builder
 from anypad.lowering.indices import axis_indices
 from anypad.sizes.symbols import SYMBOLS
 from anypad.targets.tvm import hooks

@@ -7,8 +7,9 @@ import numpy as np
 from tvm import relax, tirx
 
 from anypad.core.errors import PadError, brief
+from anypad.core.sizes import IndexOp
 from anypad.sizes import input_checks
-from anypad.sizes.input_checks import Check, Length, Operator
+from anypad.sizes.input_checks import Check, Length
 from anypad.targets.tvm import hooks
 from anypad.targets.tvm.hooks import Expr
 from anypad.targets.tvm.kernel import TIR_OPERATORS
@@ -30,7 +31,7 @@ def guarded(module: Any, names: Sequence[str], checks: Sequence[Check]) -> Any:
             raise PadError(f"TVM cannot check the integer input {brief(of.input)}; make it fixed")
         return inputs[of.input].ty.shape[of.axis]
 
-    def apply(name: Operator, *operands: Any) -> Expr:
+    def apply(name: IndexOp, *operands: Any) -> Expr:
         typed = (tirx.IntImm("int64", x) if isinstance(x, int) else x for x in operands)
         return TIR_OPERATORS[name](*typed)
 
