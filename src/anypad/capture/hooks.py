@@ -7,6 +7,7 @@ import copy
 import functools
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
@@ -31,7 +32,9 @@ require_names(
     "torch._prims_common:is_contiguous_or_false",
     "torch._refs:_reshape_view_helper_core_alg",
     "torch._subclasses.fake_tensor:FakeTensor",
-    "torch.export._patches:register_lstm_while_loop_decomposition",
+    "torch.export._patches:_register_rnn_while_loop_decomposition",
+    "torch.export._patches:gru_while_loop_impl",
+    "torch.export._patches:lstm_while_loop_impl",
     "torch.export._trace",
     "torch.export.dynamic_shapes:_DimHint",
     "torch.fx.experimental._config:backed_size_oblivious",
@@ -397,10 +400,23 @@ def at_most(length: Any, high: int) -> Iterator[None]:
 @contextlib.contextmanager
 def looping_recurrences() -> Iterator[None]:
     """torch finds the shape of an LSTM or a GRU by unrolling it, which fixes its length."""
+
+    def replaced(operator: Any, loop: Any) -> Any:
+        def from_compact_state(x: Any, state: Any, *args: Any, **kwargs: Any) -> Any:
+            # The loop cannot carry a state whose strides are symbols, as those of a slice are.
+            copy = functools.partial(torch.clone, memory_format=torch.contiguous_format)
+            return loop(x, pytree.tree_map(copy, state), *args, **kwargs)
+
+        return _patches._register_rnn_while_loop_decomposition(operator.input, from_compact_state)
+
     with (
-        _patches.register_lstm_while_loop_decomposition(),
-        _patches.register_gru_while_loop_decomposition(),
+        replaced(torch.ops.aten.lstm, _patches.lstm_while_loop_impl),
+        replaced(torch.ops.aten.gru, _patches.gru_while_loop_impl),
+        warnings.catch_warnings(),
     ):
+        # Both are about torch's own code.
+        warnings.filterwarnings("ignore", "_check_is_size will be removed")
+        warnings.filterwarnings("ignore", r"The tensor attributes (\S+_flat_weights\S+ )+were")
         yield
 
 
