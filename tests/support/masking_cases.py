@@ -86,6 +86,27 @@ def without_gradient(m, x):
     return x * scale
 
 
+def written_without_gradient(m, x):
+    y, z = x.clone(), x.clone()
+    with torch.no_grad():
+        y[:, 1:].clamp_(-0.5, 0.5)
+    z.detach().round_()
+    return y * z * x
+
+
+def viewed_in_a_block(m, x):
+    y = x.clone()
+    with torch.autocast("cpu", enabled=False):
+        part = y[:, :2]
+    part += 1
+    return y
+
+
+def broadcast_from_a_pad(m, x):
+    first = F.pad(x[..., :2], (0, 1)).flip(-1)[..., -1:]
+    return m.conv(first.expand_as(x))
+
+
 def spectrum(x):
     window = torch.hann_window(6, dtype=x.dtype)
     return torch.stft(x[:, 0], 6, 2, window=window, return_complex=True), window
@@ -139,6 +160,8 @@ SEQUENCE_CASES = {
         "sum": lambda m, x: x.sum(-1) + x.tanh().prod(-1) + x.logsumexp(-1) + x.amin(-1),
         "everything": lambda m, x: (x.mean() + x.max() + x.sum() + x.std()).reshape(1),
         "any": lambda m, x: (x > 2).any(-1) ^ (x > -1).all(-1),
+        "no axes": lambda m, x: (x > 0).any(dim=()),
+        "both ends": lambda m, x: sum(x.detach().aminmax(dim=-1)),
         "max": lambda m, x: x.max(-1).values + x.min(-1).indices,
         "argmax": lambda m, x: x.argmax(-1) + x.argmin(),
         "var": lambda m, x: x.var(-1) + sum(torch.std_mean(x, -1, correction=0)),
@@ -176,6 +199,10 @@ SEQUENCE_CASES = {
         "triangle": lambda m, x: (x.mT @ x).tril(-1) + torch.eye(n(x)) + x.new_full((1,), n(x)),
         "anypad": lambda m, x: anypad.pad(x, {-1: (9, 20)}, "symmetric"),
         "no grad": without_gradient,
+        "unseen writes": written_without_gradient,
+        "view from a block": viewed_in_a_block,
+        "broadcast from a pad": broadcast_from_a_pad,
+        "negative base": lambda m, x: x[..., :1] ** torch.full_like(x, 3),
     },
     "windows": {
         "ceil max": lambda m, x: F.max_pool1d(x - 5, 3, 2, ceil_mode=True),
@@ -204,10 +231,7 @@ SEQUENCE_CASES = {
         "lstm": lambda m, x: m.lstm(x.mT)[0],
         "states": lambda m, x: torch.cat(m.lstm(x.mT)[1]).transpose(0, 1),
         "projected": lambda m, x: m.projected(x.permute(2, 0, 1))[1][1][0],
-        "given state": lambda m, x: m.gru(
-            x.permute(2, 0, 1),
-            x[..., -1].reshape(2, 1, 2).clone(memory_format=torch.contiguous_format),
-        )[1][1],
+        "given state": lambda m, x: m.gru(x.permute(2, 0, 1), x[..., -1].view(2, 1, 2))[1][1],
     },
 }
 
@@ -232,6 +256,13 @@ IMAGE_CASES = {
         "adaptive": lambda m, x: F.adaptive_avg_pool2d(x, (3, 1)) + F.adaptive_max_pool2d(x, 3),
         "bilinear": lambda m, x: F.interpolate(x, scale_factor=2, mode="bilinear"),
         "bicubic": lambda m, x: x + F.interpolate(m.grid, x.shape[2:], mode="bicubic"),
+        "antialiased": lambda m, x: (
+            F.interpolate(x, (4, 9), mode="bilinear", antialias=True)
+            + F.interpolate(x, (4, 9), mode="bicubic", antialias=True)
+        ),
+        "antialiased table": lambda m, x: (
+            x + F.interpolate(m.grid, x.shape[2:], mode="bicubic", antialias=True)
+        ),
         "shuffle": lambda m, x: m.conv(F.pixel_shuffle(x, 2).expand(-1, 4, -1, -1)),
         "reflect": lambda m, x: F.pad(x, (1, 2, 3, 0), "reflect"),
         "columns": lambda m, x: F.fold(F.unfold(x, 3, padding=1), x.shape[2:], 3, padding=1),

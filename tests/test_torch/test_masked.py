@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import random
 
 import pytest
 import torch
@@ -202,12 +203,28 @@ class Averaging(nn.Module):
         return x
 
 
+class Counting(nn.Module):
+    steps = 0
+
+    def forward(self, x):
+        self.steps += 1
+        return x * min(self.steps / 100, 1)
+
+
+class Skipping(nn.Module):
+    def forward(self, x):
+        return x if random.random() < 0.01 else x.sin()
+
+
 @pytest.mark.parametrize(
     ("module", "words"),
     [
         (Spectrum, r"cannot mask fft_rfft at .*test_masked.py:\d+: .* axis whose length varies"),
         (Branching, r"not right at all its sizes: .*test_masked.py:\d+"),
         (Averaging, r"cannot mask add_ at .*test_masked.py:\d+: it stores a sample's data"),
+        (Counting, "it keeps state in '.*steps'"),
+        (Skipping, "draws from Python's or NumPy's random numbers"),
+        (lambda: nn.Upsample(scale_factor=2.1), "rounded to 2, and torch's kernels disagree"),
     ],
 )
 def test_what_cannot_be_masked_is_refused_with_its_line(module, words):
@@ -223,3 +240,27 @@ def test_a_backward_of_the_modules_own_is_refused():
     got, _ = over_time(Net(lambda m, x: Reversed.apply(x)))(padded(sequences()), lengths=LENGTHS)
     with pytest.raises(PadError, match="Reversed has a backward of its own"):
         got.sum().backward()
+
+
+def test_a_hook_on_a_gradient_is_refused():
+    def reversing(m, x):
+        if x.requires_grad:
+            x.register_hook(torch.neg)
+        return x.sin()
+
+    got, _ = over_time(Net(reversing))(padded(sequences()), lengths=LENGTHS)
+    with pytest.raises(PadError, match="a hook on a tensor's gradient"):
+        got.sum().backward()
+
+
+def test_it_trains_a_module_that_asks_for_its_inputs_gradient():
+    class Asking(nn.Conv1d):
+        def forward(self, x):
+            x = x[:, :1]
+            x.requires_grad = True  # as wav2vec2 does
+            return super().forward(x)
+
+    module, samples = Asking(1, 2, 3, padding=1), sequences()
+    got, _ = over_time(module)(padded(samples), lengths=LENGTHS)
+    wanted = sum(module(x).sum() for x in samples)
+    assert_close(*(torch.autograd.grad(y, module.weight) for y in (got.sum(), wanted)))

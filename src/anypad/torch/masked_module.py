@@ -90,9 +90,13 @@ class Masked(nn.Module):
     def _capture(self) -> None:
         from anypad.capture.failures import explained
         from anypad.capture.hooks import pytree
+        from anypad.capture.state import preserved
         from anypad.capture.tracing import capture
         from anypad.program.masking.batches import BatchProgram
+        from anypad.program.masking.draws import require_torch_draws
         from anypad.program.masking.gradients import lost_gradient
+        from anypad.verify.modules.examples import Examples
+        from anypad.verify.modules.state import announce_state
 
         weight = self._first_weight()
 
@@ -113,7 +117,11 @@ class Masked(nn.Module):
         ):
             with explained():
                 captured = capture(self.module, args, kwargs, self._dynamic_shapes, {}, tidy=True)
-            lost = lost_gradient(self.module, args, kwargs)
+            with preserved(self.module):
+                require_torch_draws(self.module, args, kwargs)
+                examples = Examples(captured, (args, kwargs))
+                announce_state(captured, examples, self.module, keeps_buffers=True)
+                lost = lost_gradient(self.module, args, kwargs)
             self._programs[self._mode()] = BatchProgram(captured, lost)
 
 

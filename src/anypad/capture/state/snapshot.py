@@ -227,7 +227,7 @@ def preserved(module: Any, tensors: bool = True) -> Iterator[Snapshot]:
     An inner block on the same module shares the outer one's copy, so put one around many runs.
     Python's and NumPy's random numbers move on between those, which shows if they matter.
     """
-    with hooks.exclusive(), torch.random.fork_rng([]):
+    with hooks.exclusive(), torch.random.fork_rng(gpus_of(module)):
         if tensors and id(module) in _open_snapshots:
             try:
                 yield _open_snapshots[id(module)]
@@ -246,6 +246,11 @@ def preserved(module: Any, tensors: bool = True) -> Iterator[Snapshot]:
             snapshot.restore()
             random.setstate(python_state)
             np.random.set_state(numpy_state)
+
+
+def gpus_of(module: torch.nn.Module) -> set[torch.device]:
+    """Each has a generator of random numbers, apart from the CPU's."""
+    return {x.device for x in (*module.parameters(), *module.buffers()) if x.is_cuda}
 
 
 @functools.lru_cache(maxsize=4096)

@@ -40,8 +40,8 @@ class Builder:
         """
         self.extents, self.style, self.proves = extents, style, extents.proves
         self.samples, self.device = lengths.shape[0], lengths.device
-        self.autocast: tuple[torch.dtype | None, bool] | None = None
-        """The settings of the module's own autocast block, inside one."""
+        self.autocast: tuple[str, torch.dtype | None, bool] | None = None
+        """The device type and the settings of the module's own autocast block, inside one."""
         self._tracer, self._home = lengths.tracer, home
         self.number = OnNumbers(dict(frame))
         """An expression at the padded sizes."""
@@ -53,7 +53,9 @@ class Builder:
 
     def emit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Data:
         if self.autocast is not None:
-            args = ((self.device, *self.autocast), function, *args)
+            kind, *settings = self.autocast
+            device = self.device if kind == self._home.type else kind
+            args = ((device, *settings), function, *args)
             function = runtime.under_autocast
         return self._tracer.create_proxy("call_function", function, args, kwargs)
 

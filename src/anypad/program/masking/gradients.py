@@ -1,9 +1,11 @@
 """Refuse a backward pass that differs from the module's: a capture holds only the forward."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from anypad.capture import hooks
 from anypad.capture.hooks import pytree
@@ -12,16 +14,25 @@ from anypad.core.errors import PadError
 
 
 def lost_gradient(module: nn.Module, args: Any, kwargs: Any) -> str:
-    """Run the example, and name an `autograd.Function` of the module's own, if it has one."""
-    state = {name: _tracked(x) for name, x in module.named_parameters()}
-    state |= {name: x.clone() for name, x in module.named_buffers()}
-    args, kwargs = pytree.tree_map_only(Tensor, lambda x: _tracked(x).clone(), (args, kwargs))
-    devices = {x.device for x in state.values() if x.is_cuda}
+    """Run the example, and name any hook or `autograd.Function` of the module's own."""
+    watch = _HookWatch()
+
+    def run(as_input: Callable[[Tensor], Tensor]) -> Any:
+        state = {name: _tracked(x) for name, x in module.named_parameters()}
+        state |= {name: x.clone() for name, x in module.named_buffers()}
+        call = pytree.tree_map_only(Tensor, lambda x: as_input(x).clone(), (args, kwargs))
+        with preserved(module), watch:
+            return torch.func.functional_call(module, state, *call)
+
     try:
-        with preserved(module), torch.random.fork_rng(devices):
-            results = torch.func.functional_call(module, state, args, kwargs)
-    except RuntimeError as error:
-        return f"the module itself fails where gradients are needed: {error}"
+        results = run(_tracked)
+    except RuntimeError:
+        try:  # A module that sets `requires_grad` on its input takes none that has it.
+            results = run(Tensor.detach)
+        except RuntimeError as error:
+            return f"the module itself fails where gradients are needed: {error}"
+    if watch.saw_hook:
+        return "it puts a hook on a tensor's gradient, which a capture does not hold"
     steps = [x.grad_fn for x in pytree.tree_leaves(results) if isinstance(x, Tensor)]
     seen = {None, *steps}
     for step in filter(None, steps):
@@ -33,6 +44,14 @@ def lost_gradient(module: nn.Module, args: Any, kwargs: Any) -> str:
         seen |= earlier
         steps += earlier
     return ""
+
+
+class _HookWatch(TorchFunctionMode):
+    saw_hook = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.saw_hook |= func is Tensor.register_hook
+        return func(*args, **(kwargs or {}))
 
 
 def _tracked(x: Tensor) -> Tensor:

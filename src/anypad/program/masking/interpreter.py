@@ -22,7 +22,7 @@ from anypad.program.masking.builder import Builder
 from anypad.program.masking.memory import Memory
 from anypad.program.masking.rules import pointwise
 from anypad.program.masking.table import INVERSES, REWRITES, RULES, Rule
-from anypad.program.masking.values import Call, Unsupported, Value, is_symbolic
+from anypad.program.masking.values import Ambiguous, Call, Unsupported, Value, is_symbolic
 
 # These return their operand itself or a copy, as its layout or type decides.
 _MAY_COPY = {"reshape", "reshape_as", "flatten", "ravel", "contiguous", "to"}
@@ -40,6 +40,9 @@ class Interpreter:
         self.state: set[fx.Node] = set()
         """The placeholders of what the module stores."""
         self._rewriting: list[fx.Node] = []
+        self._tracks_gradients = True
+        self._untracked: set[fx.Node] = set()
+        """The nodes that the module runs under `torch.no_grad()`."""
 
     def run(self, graph: fx.Graph) -> Any:
         """Mask each node, once the placeholders have values. Returns the values of the results."""
@@ -51,6 +54,15 @@ class Interpreter:
         return fx.map_arg(graph.output_node().args[0], self.memory.__getitem__)
 
     def _step(self, node: fx.Node) -> None:
+        if _is_block(node):
+            self._block(node)
+            return
+        if node.target is operator.getitem and _is_block(node.args[0]):
+            results = pytree.tree_leaves(_body(node.args[0]).output_node().args[0])
+            self.memory.add_alias(node, results[node.args[1]])  # type: ignore[index]
+            return
+        if not self._tracks_gradients:
+            self._untracked.add(node)
         written = hooks.written_arguments(node)
         if not written:
             self.memory[node] = self._evaluate(node)
@@ -67,8 +79,16 @@ class Interpreter:
             self.memory.add_view(node, target)
             return
         else:
-            self.memory.write(target, self._evaluate(node))
+            self._write(target, self._evaluate(node))
         self.memory.add_alias(node, target)
+
+    def _write(self, target: fx.Node, value: Any) -> None:
+        root = self.memory.root(target)
+        old = self.memory[root]
+        self.memory.write(target, value)
+        new = self.memory[root]
+        if not self._tracks_gradients and isinstance(old, Value) and isinstance(new, Value):
+            self.memory.write(root, pointwise.overwritten(self._builder, old, new))
 
     def _store(self, node: fx.Node) -> None:
         """A buffer is updated once for the batch, and only by what all samples share."""
@@ -79,7 +99,10 @@ class Interpreter:
         self._builder.emit(runtime.store, node.target, *args, **kwargs)
 
     def _evaluate(self, node: fx.Node) -> Any:
-        return self._or_refusal(node, lambda: self._result(node))
+        result = self._or_refusal(node, lambda: self._result(node))
+        if node in self._untracked and isinstance(result, Value):
+            return replace(result, data=result.data.detach())
+        return result
 
     def _write_back(self, node: fx.Node, value: Any) -> Any:
         def base() -> Any:
@@ -121,8 +144,6 @@ class Interpreter:
             if part is None:
                 part = Unsupported("one of its further results is used")
             return self._refusal(whole, str(part)) if isinstance(part, Unsupported) else part
-        if operator_name(node.target) in ("wrap_with_set_grad_enabled", "wrap_with_autocast"):
-            return self._block(node)
         if not hooks.is_overload(node.target) or not tensors_in(example):
             raise Unsupported("it has no rule, or its result depends on the data")
         call = self._call(node, _functional(node.target))
@@ -166,26 +187,24 @@ class Interpreter:
             self.memory.add_alias(placeholder, operand)
         return self.run(graph)
 
-    def _block(self, node: Any) -> list[Any]:
+    def _block(self, node: Any) -> None:
         """The body of a `with torch.no_grad()` or a `with torch.autocast(...)`."""
-        builder, is_autocast = self._builder, operator_name(node.target) == "wrap_with_autocast"
-        body, *operands = node.args[4:] if is_autocast else node.args[1:]
-        graph = getattr(node.graph.owning_module, body.target).graph
-        outside = builder.autocast
-        if is_autocast and (builder.style.batch or node.args[2]):
-            builder.autocast = node.args[1], node.args[2]
-        try:
-            results = list(pytree.tree_leaves(self._inlined(graph, operands)))
-        finally:
-            builder.autocast = outside
-        if is_autocast or node.args[0] or not builder.style.batch:
-            return results
-        return [replace(x, data=x.data.detach()) if isinstance(x, Value) else x for x in results]
+        builder = self._builder
+        outside = builder.autocast, self._tracks_gradients
+        if operator_name(node.target) == "wrap_with_autocast":
+            kind, dtype, enabled, _, _, *operands = node.args
+            if builder.style.batch or enabled:
+                builder.autocast = kind, dtype, enabled
+        else:
+            enabled, _, *operands = node.args
+            self._tracks_gradients = enabled or not builder.style.batch
+        self._inlined(_body(node), operands)
+        builder.autocast, self._tracks_gradients = outside
 
     def _rewritten(self, node: fx.Node, call: Call, cause: Unsupported) -> Any:
         """Trace the operator as simpler ones, and mask those."""
         again = any(operator_name(outer.target) == call.name for outer in self._rewriting)
-        if again or len(self._rewriting) > _DEEPEST_REWRITE:
+        if again or isinstance(cause, Ambiguous) or len(self._rewriting) > _DEEPEST_REWRITE:
             raise cause
         operands = node.all_input_nodes
 
@@ -216,6 +235,15 @@ class Interpreter:
 @cache
 def _decompositions() -> Any:
     return torch.export.default_decompositions()
+
+
+def _is_block(node: Any) -> bool:
+    return operator_name(node.target) in ("wrap_with_set_grad_enabled", "wrap_with_autocast")
+
+
+def _body(block: Any) -> Any:
+    name = next(each.target for each in block.all_input_nodes if each.op == "get_attr")
+    return getattr(block.graph.owning_module, name).graph
 
 
 def _rule_for(call: Call) -> Rule:

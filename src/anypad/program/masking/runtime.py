@@ -68,6 +68,13 @@ def uncompiled(function: Callable[..., Any], *args: Any) -> Any:
     return function(*args)
 
 
+def overwritten(old: Tensor, new: Tensor) -> Tensor:
+    """The values of `new`, with a gradient that goes straight to `old`."""
+    result = old.clone()
+    result.detach().copy_(new.detach())
+    return result
+
+
 def store(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Update a buffer of the module."""
     with torch.no_grad():
@@ -78,5 +85,5 @@ def under_autocast(
     settings: Sequence[Any], function: Callable[..., Any], *args: Any, **kwargs: Any
 ) -> Any:
     device, dtype, enabled = settings
-    with torch.autocast(device.type, dtype, enabled):
+    with torch.autocast(torch.device(device).type, dtype, enabled):
         return function(*args, **kwargs)

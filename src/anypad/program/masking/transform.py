@@ -79,6 +79,8 @@ def transform(captured: Captured, style: Style, shared: Collection[int] = ()) ->
 def _require_no_doubt(captured: Captured) -> None:
     for doubt in captured.guards.doubts():
         place = f"{doubt.source}: " if doubt.source else ""
+        if doubt.breaks_at is None:
+            raise PadError(f"cannot mask the module: {place}{doubt.words}")
         raise PadError(
             f"cannot mask the module, since one program is not right at all its sizes: {place}"
             f"{doubt.words}; declare fewer sizes, or change that line"

@@ -22,6 +22,10 @@ class Unsupported(Exception):
     """No rule gives this call's exact result on padded data. The message says what stops it."""
 
 
+class Ambiguous(Unsupported):
+    """The call has no one result in torch itself, so a decomposition of it would be a guess."""
+
+
 @dataclass(eq=False)
 class Value:
     """One tensor of the sample's program, for all samples.
@@ -37,6 +41,10 @@ class Value:
     zeros: frozenset[int] = frozenset()
     """The axes whose padding is known to hold zeros."""
     nonnegative: bool = False
+
+    def __post_init__(self) -> None:
+        # An axis with no padding may later be broadcast over one that has some.
+        self.zeros = frozenset(self.padded(self.zeros))
 
     @property
     def rank(self) -> int:

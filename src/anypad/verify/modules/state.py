@@ -11,7 +11,7 @@ import torch
 
 from anypad.capture import hooks, source_lines
 from anypad.capture.programs import Captured
-from anypad.capture.state import Snapshot, preserved
+from anypad.capture.state import Snapshot, gpus_of, preserved
 from anypad.capture.state.saved import Change
 from anypad.capture.state.values import DEEPEST_DATA, contents_of, same_values
 from anypad.program.stored_writes import state_of
@@ -59,7 +59,9 @@ class _Probe:
     def find(self, keeps_buffers: bool) -> Change | None:
         call, first = self._first_call(self._sizes, turn=0)
         changes = self._snapshot.changes()
-        if first is None or not changes or (keeps_buffers and all(map(self._is_buffer, changes))):
+        if keeps_buffers:
+            changes = [change for change in changes if not self._is_buffer(change)]
+        if first is None or not changes:
             return None
         after_one = _values(changes)
         second = self._run(call)
@@ -92,7 +94,7 @@ class _Probe:
     def _run(self, call: Call) -> Outputs | None:
         args, kwargs = self._examples.arguments(call)
         try:
-            with torch.random.fork_rng([]):
+            with torch.random.fork_rng(gpus_of(self._module)):
                 return flat_outputs(self._module(*args, **kwargs))
         except Exception:  # the user's code
             return None

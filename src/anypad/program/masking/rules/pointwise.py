@@ -8,6 +8,7 @@ from typing import Any
 import sympy
 import torch
 
+from anypad.program.masking import runtime
 from anypad.program.masking.builder import Builder
 from anypad.program.masking.rules.reshaping import expanded, reshaped
 from anypad.program.masking.table import inverse, rule
@@ -121,7 +122,8 @@ def guarded(b: Builder, call: Call) -> Value:
     for name, x in call.arguments.items():
         if isinstance(x, Value) and (name == "other" or call.name not in _DIVISIONS.split()):
             inside = x.dtype.is_floating_point and call.name != "acosh"
-            safe[name] = b.fill(x, number=0.5 if inside else 2)
+            # An exponent in the padding may meet a negative base that is real.
+            safe[name] = b.fill(x, number=0.5 if inside and name != "exponent" else 2)
     return elementwise(b, replace(call, arguments=safe))
 
 
@@ -156,7 +158,20 @@ def cast(b: Builder, call: Call) -> Value:
     return replace(call.x, data=call.x.data.to(call.dtype), dtype=call.dtype)
 
 
-@inverse("alias contiguous detach to type_as dropout feature_dropout alpha_dropout positive")
+@inverse("detach")
+def detach_back(b: Builder, call: Call, view: Value) -> Value:
+    return overwritten(b, call.x, view)
+
+
+def overwritten(b: Builder, old: Value, new: Value) -> Value:
+    """After a write that autograd does not see, a tensor has new values and its old gradient."""
+    if not b.style.batch or not (old.dtype.is_floating_point or old.dtype.is_complex):
+        return new
+    old, new = b.together(b.align([old, new], old.axes))
+    return b.fill(b.changed(new, b.emit(runtime.overwritten, old.data, new.data)))
+
+
+@inverse("alias contiguous to type_as dropout feature_dropout alpha_dropout positive")
 def unchanged(b: Builder, call: Call, view: Value) -> Value:
     return view
 

@@ -18,6 +18,8 @@ from anypad.program.masking.values import Call, Data, Unsupported, Value
 def _axes(call: Call) -> list[int]:
     dims = call.get("dim", [])
     dims = [dims] if isinstance(dims, int) else dims
+    if call.name in ("any", "all") and call.get("dim") == []:
+        return []  # For the others, an empty list means every axis.
     return sorted(call.x.axis(dim) for dim in dims) or list(call.x.axes)
 
 

@@ -64,6 +64,12 @@ def minimum(self: Tensor, other: Tensor) -> Tensor:
     return torch.minimum(self, other)
 
 
+@rewrite("aminmax")
+def extremes(self: Tensor, dim: Any, keepdim: bool) -> tuple[Tensor, Tensor]:
+    dims = [] if dim is None else [dim]
+    return self.amin(dims, keepdim), self.amax(dims, keepdim)
+
+
 @rewrite("rms_norm")
 def rms_norm(input: Tensor, normalized_shape: Any, weight: Any, eps: Any) -> Tensor:
     dims = list(range(-len(normalized_shape), 0))

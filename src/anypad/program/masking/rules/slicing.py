@@ -45,8 +45,7 @@ def sliced(b: Builder, x: Value, axis: int, start: Expr, count: Expr, step: Any 
     data = b.emit(_aten.slice.Tensor, x.data, axis, int(start), stop, step)
     result = b.changed(x, data, {axis: count})
     to_the_end = step == 1 and b.extents.of(start + count) == length
-    result.zeros = x.zeros if to_the_end else x.zeros - {axis}
-    return result
+    return replace(result, zeros=x.zeros if to_the_end else x.zeros - {axis})
 
 
 def _written(b: Builder, x: Value, axis: int, start: Expr, part: Value, step: Any = 1) -> Value:
