@@ -1,6 +1,8 @@
 """Answer torch's questions about sizes, and record each answer that the ranges do not prove."""
 
 import contextlib
+import gc
+import itertools
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -23,9 +25,12 @@ from anypad.sizes.prover import Point
 _LAYOUT = re.compile(
     r"contiguous|stride|memory_format|channels_last|overlapping|physical_perm|collapse_view"
 )
+# Their C++ asks only whether it can avoid a copy. The result's shape is computed in Python.
+_VIEW_OR_COPY = ("reshape", "reshape_as", "flatten")
 # Those that raise if the condition is false, as the eager module does.
 _CHECK = re.compile(r"_check_with$|expect_true$|_verify_\w+_size$")
 _NEAREST_FRAMES = 12
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 @dataclass(frozen=True)
@@ -88,10 +93,11 @@ class Guards:
         if self._shape_env is None:
             yield
             return
-        with self._hooks:
+        with self._hooks, _collecting_rarely():
             answers = self._evaluate, self._fact, {__file__}
             self._hooks.enter_context(hooks.answering(self._shape_env, *answers))
             self._hooks.enter_context(hooks.plain_views(self._shape_env))
+            self._hooks.enter_context(hooks.uncached_views(self.sizes.axes[0].tensor))
             self._tidy = False
             self._hooks.enter_context(hooks.tidying(self._shape_env, self._tidied))
             yield
@@ -235,9 +241,12 @@ class Guards:
         floors = [s >= spans[s].example for s, axis in axes.items() if axis.low is None]
         return bool(floors) and self.domain.proves(condition, sympy.And(*floors))
 
-    @property
-    def _squeezes(self) -> bool:
-        return self.operator.startswith("squeeze")
+    def _sets_a_rank(self) -> bool:
+        """Whether a squeeze asks if a length is 1, and not merely about its result's strides."""
+        if not self.operator.startswith("squeeze"):
+            return False
+        nearest = source_lines.callers()[:_NEAREST_FRAMES]
+        return not any(_chooses_strides(frame.f_code) for frame in nearest)
 
     def _proves(self, condition: Expr) -> bool:
         possible = self.domain.possible(~condition)
@@ -292,7 +301,7 @@ class Guards:
         else:
             condition = sympy.Eq(question, answer)
         # A fallback names the path that is right at any size, except that squeeze sets a rank.
-        has_general_path = fallback_value is not None and not self._squeezes
+        has_general_path = fallback_value is not None and not self._sets_a_rank()
         if has_general_path and bool(answer) == fallback_value:
             return answer
         if self._proves(condition) or hooks.guards_suppressed(self._shape_env):
@@ -309,12 +318,13 @@ class Guards:
 
     def _is_harmless(self, condition: Expr, frames: list[FrameType]) -> bool:
         """Inside an operator, strides and a length of 1 pick a kernel, and change no result."""
-        if not self.operator or self._squeezes or source_lines.is_layer(frames):
+        if not self.operator or self._sets_a_rank() or source_lines.is_layer(frames):
             return False
         tensors = (x for x in self.operands if isinstance(x, torch.Tensor))
         strides = {self.sizes.read(stride) for x in tensors for stride in hooks.strides_of(x)}
         if (
             self.operator == "contiguous"
+            or (self.operator in _VIEW_OR_COPY and _is_asked_from_cpp(frames))
             or any(_chooses_strides(frame.f_code) for frame in frames)
             or any(side.free_symbols and side in strides for side in condition.args)
         ):
@@ -341,8 +351,24 @@ class Retracing(TorchFunctionMode):
             return func(*args, **(kwargs or {}))
 
 
+@contextlib.contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """Tracing makes millions of small objects, and looking through them takes a tenth of it."""
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], _OBJECTS_PER_COLLECTION), *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
 def _chooses_strides(code: CodeType) -> bool:
     return bool(_LAYOUT.search(code.co_name)) and not source_lines.is_users(code.co_filename)
+
+
+def _is_asked_from_cpp(frames: list[FrameType]) -> bool:
+    names = [frame.f_code.co_name for frame in frames]
+    return ("guard_bool", "__call__") in itertools.pairwise(names)
 
 
 def _is_condition(expr: Expr) -> bool:

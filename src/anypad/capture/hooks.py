@@ -35,6 +35,8 @@ require_names(
     "torch.export._patches:_register_rnn_while_loop_decomposition",
     "torch.export._patches:gru_while_loop_impl",
     "torch.export._patches:lstm_while_loop_impl",
+    "torch._subclasses.fake_tensor:FakeTensorMode._cached_dispatch_impl",
+    "torch._subclasses.fake_tensor:FakeTensorMode._dispatch_impl",
     "torch.export._trace",
     "torch.export.dynamic_shapes:_DimHint",
     "torch.fx.experimental._config:backed_size_oblivious",
@@ -383,6 +385,26 @@ def plain_views(shape_env: Any) -> Iterator[None]:
         yield
     finally:
         vars(_refs)["_reshape_view_helper_core_alg"] = pairing_axes
+
+
+@contextlib.contextmanager
+def uncached_views(example: Any) -> Iterator[None]:
+    """To rebuild a view of symbolic size from torch's cache takes longer than to compute it."""
+    if not isinstance(example, FakeTensor):
+        yield
+        return
+    mode = example.fake_mode
+    cached = mode._cached_dispatch_impl
+
+    def dispatch(operator: Any, *call: Any) -> Any:
+        is_view = is_overload(operator) and operator.is_view
+        return (mode._dispatch_impl if is_view else cached)(operator, *call)
+
+    vars(mode)["_cached_dispatch_impl"] = dispatch
+    try:
+        yield
+    finally:
+        del vars(mode)["_cached_dispatch_impl"]
 
 
 @contextlib.contextmanager

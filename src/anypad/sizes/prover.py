@@ -41,6 +41,7 @@ class Domain:
         self._definitions: dict[Expr, Expr] = {}
         """For a symbol that is given as a sum or a product of others, that expression."""
         self._answers: dict[Expr, bool | None] = {}
+        self._only_values: dict[Expr, Expr | None] = {}
         self._sample = {
             symbol: _sample(span, place) for place, (symbol, span) in enumerate(spans.items())
         }
@@ -49,6 +50,7 @@ class Domain:
         """From now on, only the sizes at which the condition holds count."""
         self.given.append(condition)
         self._answers = {key: answer for key, answer in self._answers.items() if answer is False}
+        self._only_values.clear()
         if condition.func is sympy.Eq:
             left, right = (side.xreplace(self._definitions) for side in condition.args)
             self._define(left, right)
@@ -80,6 +82,16 @@ class Domain:
             except Untabulated:
                 self._answers[condition] = None
         return self._answers[condition]
+
+    def only_value(self, expr: Expr) -> Expr | None:
+        """The integer that an expression is at every size, if that can be proved."""
+        if expr not in self._only_values:
+            self._only_values[expr] = None
+            if expr.is_integer and expr.free_symbols <= self.spans.keys():
+                value = sympy.Integer(self.at_example(expr))
+                if self.possible(sympy.Ne(expr, value, evaluate=False)) is False:
+                    self._only_values[expr] = value
+        return self._only_values[expr]
 
     def witness(self, condition: Expr) -> Point | None:
         """A size at which it holds, the smallest if that can be found."""

@@ -34,13 +34,10 @@ def with_known_parts(expr: Expr, domain: Domain) -> Expr:
 
     Behind `if min(h, w) <= 7`, a window of `min(h, w)` may be 7 at every size that is left.
     """
-    if not domain.given or not expr.free_symbols <= domain.spans.keys():
+    if not domain.given:
         return expr
-    expr = with_parts(expr, lambda part: with_known_parts(part, domain))
-    if expr.func not in (FloorDiv, Mod, Max, Min) or not expr.is_integer:
-        return expr
-    value = sympy.Integer(domain.at_example(expr))
-    return value if domain.proves(sympy.Eq(expr, value, evaluate=False)) else expr
+    values = {part: domain.only_value(part) for part in expr.atoms(FloorDiv, Mod, Max, Min)}
+    return expr.xreplace({part: value for part, value in values.items() if value is not None})
 
 
 @lru_cache(maxsize=8192)

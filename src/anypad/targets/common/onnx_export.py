@@ -31,6 +31,7 @@ from anypad.program.range_guard import StoredRanges, can_check, checks_of, fault
 from anypad.sizes.input_checks import Check
 from anypad.targets.common import onnx_doubles
 from anypad.targets.common.errors import refusal
+from anypad.targets.common.hooks import quick_export
 from anypad.targets.common.interface import TIME_LIMIT, Built, Source
 from anypad.verify.modules.examples import Examples
 from anypad.verify.onnx_files.runtime import OnnxRuntime, share_of
@@ -154,7 +155,7 @@ def _report(source: Source, report: Report, asked: Sequence[str], more: list[Fin
 def _export(source: Source, options: dict[str, Any]) -> tuple[files.Loaded, Guard]:
     """The model, and the guard that it is to get."""
     captured = source.captured
-    with captured.converting():
+    with captured.converting(), quick_export():
         plain = decompose.decomposed(integer_sizes.without_floats(captured), RULES)
         program = with_plain_attention(plain.program)
         table = onnx_doubles.TRANSLATIONS | (options.pop("custom_translation_table", None) or {})
