@@ -44,6 +44,13 @@ def _max_pool1d(
     return pool(x.unsqueeze(-2), *window, *spacing, ceil_mode).squeeze(-2)
 
 
+def _pad_with_a_size(input: Any, pad: Any, mode: str, value: torch.SymInt) -> Any:
+    """torch's own takes only a plain number for its fill, and so fixes the size."""
+    padded = torch.nn.functional.pad(input, pad, mode)
+    is_data = torch.nn.functional.pad(torch.ones_like(input, dtype=torch.int32), pad) > 0
+    return torch.where(is_data, padded, input.new_full((1,), value))
+
+
 def _selects_nothing(index: Any) -> bool:
     is_mask = isinstance(index, torch.Tensor) and index.dtype is torch.bool
     return is_mask and constant_data.only_value(index) is False
@@ -80,6 +87,8 @@ class Operators(TorchFunctionMode):
         wrapping = self._wrapping(*args, **kwargs) if name == "pad" else None
         if wrapping:
             func, args, kwargs = pad, (args[0], wrapping, "wrap"), {}
+        if name == "pad" and isinstance(kwargs.get("value"), torch.SymInt):
+            func = _pad_with_a_size
         if name == "max_pool1d" and isinstance(args[0].shape[-1], torch.SymInt):
             func = _max_pool1d
         if name == "scaled_dot_product_attention" and type(kwargs.get("scale")) is torch.SymFloat:

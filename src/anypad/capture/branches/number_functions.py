@@ -136,15 +136,23 @@ def _extreme(session: Session, function: Any, /, *args: Any, **kwargs: Any) -> A
     return function(*args)
 
 
-def _range(session: Session, function: Any, /, *args: Any) -> Any:
+def _range(session: Session, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A loop over chunks depends on how many there are, and not on the very length."""
-    if len(args) < 3 or not isinstance(args[1], torch.SymInt):
-        return function(*args)
-    start, step = operator.index(args[0]), operator.index(args[2])
-    if step < 1:
-        return function(*args)
-    count = int((args[1] - start + step - 1) // step)
-    return function(start, start + count * step, step)
+    if function is np.arange and len(args) < 3 and all(map(_is_integer, args)):
+        return function(*map(int, args), **kwargs)  # NumPy would make an array of objects.
+    if len(args) != 3 or not isinstance(args[1], torch.SymInt) or not all(map(_is_integer, args)):
+        return function(*args, **kwargs)
+    start, stop, step = int(args[0]), args[1], int(args[2])
+    count = 0
+    if step > 0 and stop > start:
+        count = int((stop - start + step - 1) // step)
+    elif step < 0 and stop < start:
+        count = int((start - stop - step - 1) // -step)
+    return function(start, start + count * step, step, **kwargs)
+
+
+def _is_integer(number: Any) -> bool:
+    return isinstance(number, int | np.integer | torch.SymInt)
 
 
 def _divmod(session: Session, function: Any, a: Any, b: Any, /) -> Any:
@@ -206,9 +214,9 @@ _REPLACEMENTS: dict[Any, _Replacement] = {
     **dict.fromkeys(_NUMPY, _numpy_rounding),
     **dict.fromkeys((np.maximum, np.minimum), _extreme),
     **dict.fromkeys((hasattr, np.isscalar), _about_type),
+    **dict.fromkeys((range, np.arange), _range),
     float: _float,
     divmod: _divmod,
-    range: _range,
     len: _length,
     isinstance: _isinstance,
     type: _type,
