@@ -131,11 +131,21 @@ def _judge(case, wanted, target, path):
     result = Result(RIGHT)
     for size, outputs in zip(case.sizes(), wanted, strict=True):
         try:
-            if not _same(run(case.tensors(size)), outputs, TOLERANCE):
+            got = run(case.tensors(size))
+            if not (_same(got, outputs, TOLERANCE) or _same_as_in_float64(got, case, size)):
                 return Result(WRONG, f"at {size}")
         except Exception as error:
             result = Result(FAILS, f"at {size}: {_words(error)}")
     return result
+
+
+def _same_as_in_float64(got, case, size):
+    """Where a model unpools by the places of maxima, torch's own rounding may pick another one."""
+    tensors = [x.double() if x.is_floating_point() else x for x in case.tensors(size)]
+    try:
+        return _same(got, _arrays(case.module().double()(tensors)), TOLERANCE)
+    except RuntimeError:  # a model that makes float32 tensors of its own
+        return False
 
 
 def _same(got, wanted, share):
