@@ -31,6 +31,8 @@ _VIEW_OR_COPY = ("reshape", "reshape_as", "flatten")
 _CHECK = re.compile(r"_check_with$|expect_true$|_verify_\w+_size$")
 _NEAREST_FRAMES = 12
 _OBJECTS_PER_COLLECTION = 50_000
+RETRACING = "a decomposition"
+"""Stands for the operator while a converter traces the program again."""
 
 
 @dataclass(frozen=True)
@@ -310,6 +312,8 @@ class Guards:
             self.went_general = True
             return sympy.sympify(fallback_value)
         nearest = source_lines.callers()[:_NEAREST_FRAMES]
+        if self.operator == RETRACING and source_lines.is_checking_guards():
+            return answer  # They are kept already, and an `or` in one asks for each of its sides.
         required = _is_required(nearest)
         if required or not self._is_harmless(condition, nearest):
             required = required and not error_handling.may_be_caught()

@@ -9,7 +9,7 @@ from torch import fx
 from torch.export import ExportedProgram
 
 from anypad.capture import hooks
-from anypad.capture.assumptions import Guards, Retracing
+from anypad.capture.assumptions import RETRACING, Guards, Retracing
 from anypad.capture.dims import Sizes
 from anypad.capture.session import Merged
 
@@ -33,7 +33,7 @@ class Captured:
             hooks.outside_inference_mode(),
             hooks.looping_recurrences(),
             guards.watching(),
-            guards.inside("a decomposition"),
+            guards.inside(RETRACING),
         ):
             guards.tidy_sizes()
             with Retracing(guards):

@@ -122,6 +122,12 @@ def _is_standard(path: str) -> bool:
     return in_python and not re.search(r"(site|dist)-packages", path)
 
 
+def is_checking_guards() -> bool:
+    """Whether the function runs in which an exported program checks its inputs' sizes."""
+    codes = (frame.f_code for frame in callers())
+    return any((code.co_filename, code.co_name) == ("<string>", "_") for code in codes)
+
+
 def _is_generated(frame: FrameType) -> bool:
     """Whether the code is generated, as a dataclass's methods and torch's guards are."""
     code = frame.f_code

@@ -1,4 +1,4 @@
-"""Write rolls, transposed convolutions, complex pads and attention as converters take them."""
+"""Write rolls, transposed convolutions, complex data and attention as converters take them."""
 
 import operator
 from functools import partial, reduce
@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from anypad.capture import hooks
 from anypad.program.editing import Editor
 
 _aten = torch.ops.aten
@@ -51,16 +52,41 @@ def _transposed_convolution(editor: Editor, node: Any, given: dict[str, Any]) ->
 
 
 def _complex_pad(editor: Editor, node: Any, given: dict[str, Any]) -> Any:
-    """The real and the imaginary part are padded apart."""
     x, fill = given["self"], given.get("value") or 0
     if not x.meta["val"].is_complex() or isinstance(fill, fx.Node):
         return None
-    mode, pairs = given.get("mode", "constant"), editor.call(_aten.view_as_real.default, x)
-    parts = []
-    for number, value in enumerate((fill.real, fill.imag)):
-        part = editor.call(_aten.select.int, pairs, -1, number)
+    mode, parts = given.get("mode", "constant"), []
+    for part, value in zip(_parts_of(editor, x), (fill.real, fill.imag), strict=True):
         value = value if mode == "constant" else None
         parts.append(editor.call(_aten.pad.default, part, given["pad"], mode, value))
+    return _complex_from(editor, parts)
+
+
+def _complex_move(editor: Editor, node: Any, given: dict[str, Any]) -> Any:
+    """Exporters have these operators for real data only."""
+    x, *others = node.args
+    if not x.meta["val"].is_complex() or x.meta["val"].is_conj() or _is_written(node):
+        return None
+    parts = [
+        editor.call(node.target, part, *others, **node.kwargs) for part in _parts_of(editor, x)
+    ]
+    return _complex_from(editor, parts)
+
+
+def _is_written(view: fx.Node) -> bool:
+    """Whether the graph writes to its memory, so that a copy cannot stand in for it."""
+    written = hooks.pytree.tree_leaves([hooks.written_arguments(n) for n in view.graph.nodes])
+    memory = hooks.storage_of(view.meta["val"])
+    return any(hooks.storage_of(x.meta["val"]) == memory for x in written if x is not None)
+
+
+def _parts_of(editor: Editor, x: fx.Node) -> list[Any]:
+    """The real and the imaginary part."""
+    pairs = editor.call(_aten.view_as_real.default, x)
+    return [editor.call(_aten.select.int, pairs, -1, number) for number in (0, 1)]
+
+
+def _complex_from(editor: Editor, parts: list[Any]) -> Any:
     return editor.call(_aten.view_as_complex.default, editor.call(_aten.stack.default, parts, -1))
 
 
@@ -98,5 +124,11 @@ RULES = {
     _aten.conv_transpose3d.input: _transposed_convolution,
     _aten.pad.default: _complex_pad,
     _aten.constant_pad_nd.default: _complex_pad,
+    _aten.unsqueeze.default: _complex_move,
+    _aten.select.int: _complex_move,
+    _aten.expand.default: _complex_move,
+    _aten.repeat.default: _complex_move,
+    _aten.index.Tensor: _complex_move,
+    _aten.index_select.default: _complex_move,
     _aten.scaled_dot_product_attention.default: _attention,
 }
