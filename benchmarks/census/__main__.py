@@ -8,6 +8,8 @@ import gc
 import logging
 import multiprocessing
 import os
+import resource
+import signal
 import sys
 import tempfile
 import warnings
@@ -22,7 +24,8 @@ from benchmarks.census.models import CASES
 
 TITLES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "executorch": "ExecuTorch"}
 TOOLS = {"torch": judge.with_torch, "anypad": judge.with_anypad}
-TIME_LIMIT = 600
+CPU_LIMIT, TIME_LIMIT = 120, 900
+"""In seconds, for one conversion and its runs."""
 
 
 def in_a_child(job, *arguments):
@@ -31,6 +34,7 @@ def in_a_child(job, *arguments):
     receiver, sender = forking.Pipe(duplex=False)
 
     def work():
+        resource.setrlimit(resource.RLIMIT_CPU, (CPU_LIMIT, CPU_LIMIT + 10))
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         try:
@@ -44,7 +48,8 @@ def in_a_child(job, *arguments):
     try:
         return receiver.recv() if receiver.poll(TIME_LIMIT) else Result(FAILS, "took too long")
     except EOFError:
-        return Result(FAILS, "crashed")
+        child.join()
+        return Result(FAILS, "took too long" if child.exitcode == -signal.SIGXCPU else "crashed")
     finally:
         child.kill()
         child.join()
