@@ -75,7 +75,7 @@ def test_random_borders_with_their_gradients(count, cases):
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(("lengths", "dilation"), [((20,), 4), ((9, 14), 5), ((4, 5), 9)])
 def test_gradients_of_a_wide_dilation_of_many_channels(monkeypatch, mode, lengths, dilation):
-    monkeypatch.setattr("anypad.torch.convolution_autograd._HAS_ONLY_AVX2", True)
+    monkeypatch.setattr("anypad.torch.onednn._HAS_ONLY_AVX2", True)
     count, widths = len(lengths), [(dilation, dilation + 1)] * len(lengths)
     shapes = (2, 8, *lengths), (6, 4, *[3] * count), (6,)
     inputs = [whole(*shape).float() for shape in shapes]
@@ -86,6 +86,40 @@ def test_gradients_of_a_wide_dilation_of_many_channels(monkeypatch, mode, length
         gradients = [torch.autograd.grad(y, wanted, want.detach()) for y in (got, want)]
         assert all(map(torch.equal, *gradients))
         assert gradients[0][0].is_contiguous()
+
+
+@pytest.mark.parametrize("stride", [1, (1, 2, 3)], ids=str)
+@pytest.mark.parametrize("mode", MODES)
+def test_one_volume_and_its_gradients(mode, stride):
+    """torch would unfold it, and anypad takes it to oneDNN where it can."""
+    widths = [(1, 2), (1, 1), (2, 1)]
+    x, weight, bias = (whole(*shape).float() for shape in ((1, 5, 7, 8, 9), (3, 5, 3, 2, 3), (3,)))
+    for wanted in ([x, weight, bias], [x], [weight], [bias]):
+        operands = [t if any(t is w for w in wanted) else t.detach() for t in (x, weight, bias)]
+        got = conv(*operands, padding=widths, mode=mode, stride=stride)
+        want = reference(*operands, widths, [mode] * 3, stride=stride)
+        assert torch.equal(got, want) and got.is_contiguous()
+        for upstream in (want.detach(), torch.ones(()).expand(want.shape)):
+            found = [torch.autograd.grad(y, wanted, upstream, True) for y in (got, want)]
+            assert all(map(torch.equal, *found))
+    with torch.no_grad():
+        assert torch.equal(conv(x, weight, bias, padding=widths, mode=mode, stride=stride), want)
+
+
+def test_one_volume_with_second_derivatives_batched_gradients_and_autocast():
+    x, weight = whole(1, 4, 8, 8, 8).float(), whole(2, 4, 3, 3, 3).float()
+    found = []
+    for call in (
+        lambda: conv(x, weight, mode="wrap"),
+        lambda: reference(x, weight, None, [(1, 1)] * 3, ["wrap"] * 3),
+    ):
+        y = call()
+        (first,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+        (second,) = torch.autograd.grad(first.sum(), weight, retain_graph=True)
+        (batched,) = torch.autograd.grad(y, x, torch.stack([y, -y]), is_grads_batched=True)
+        with torch.no_grad(), torch.autocast("cpu"):
+            found.append((second, batched, call()))
+    torch.testing.assert_close(*found)
 
 
 @pytest.mark.parametrize("mode", MODES)

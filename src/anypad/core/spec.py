@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, TypeAlias, assert_never, get_args
+from typing import Any, Literal, TypeAlias, assert_never, get_args
 
 from anypad.core.errors import PadError
 from anypad.core.sizes import INTEGERS, Arithmetic, Size, is_known, is_zero
@@ -115,6 +115,22 @@ class PadSpec:
     def active(self) -> tuple[AxisPad, ...]:
         """The pads that change their axis."""
         return tuple(pad for pad in self.axes if not pad.idle)
+
+    @cached_property
+    def numbers(self) -> tuple[tuple[Any, ...], ...]:
+        """The active pads, as the native kernel reads them."""
+        return tuple(
+            (
+                pad.axis,
+                pad.before,
+                pad.after,
+                *map(MODES.index, pad.modes),
+                min(pad.interior, LARGEST_SIZE),  # a larger one is valid where there is no gap
+                pad.fills,
+                pad.crop_first,
+            )
+            for pad in self.active
+        )
 
     @property
     def widths(self) -> list[Size]:

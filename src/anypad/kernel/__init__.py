@@ -1,23 +1,21 @@
 """Call the C++ kernel, which pads arrays of plain bytes into an output buffer."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from numpy.typing import NDArray
 
 from anypad.core.arguments import parse_integer
-from anypad.core.spec import LARGEST_SIZE, MODES, PadSpec
+from anypad.core.spec import PadSpec
 from anypad.kernel import fallback
 
 __all__ = [
-    "Pads",
     "describe",
     "empty_like",
     "get_num_threads",
     "is_native",
     "pad_gradient",
     "pad_into",
-    "pads_of",
     "set_num_threads",
     "try_gradient_tensor",
     "try_pad",
@@ -29,9 +27,6 @@ __all__ = [
     "use_torch",
     "view",
 ]
-
-Pads: TypeAlias = tuple[tuple[int, int, int, int, int, int, tuple[int, int], bool], ...]
-"""A spec as the native kernel reads it."""
 
 try:
     import anypad.kernel._native as _native
@@ -79,7 +74,7 @@ def pad_into(
     Each fill has one element, or the data's rank and length 1 on every padded axis. `on_torch`
     chooses torch's threads over anypad's own. It needs the native kernel.
     """
-    _native.pad_into(x, pads_of(spec), tuple(fills), out, on_torch)
+    _native.pad_into(x, spec.numbers, tuple(fills), out, on_torch)
 
 
 def pad_gradient(
@@ -96,7 +91,7 @@ def pad_gradient(
             f"a gradient and its output need one type of {', '.join(_REALS)}, "
             f"not {grad.dtype} and {out.dtype}"
         )
-    _native.pad_gradient(grad, pads_of(spec), real, out, on_torch)
+    _native.pad_gradient(grad, spec.numbers, real, out, on_torch)
 
 
 def set_num_threads(n: SupportsIndex) -> None:
@@ -118,19 +113,3 @@ def describe() -> str:
     if is_native:
         return f"native kernel, {_native.instruction_sets()[-1]}"
     return "NumPy fallback; reinstall with a C++17 compiler for the native kernel"
-
-
-def pads_of(spec: PadSpec) -> Pads:
-    return tuple(
-        (
-            pad.axis,
-            pad.before,
-            pad.after,
-            MODES.index(pad.mode),
-            MODES.index(pad.mode_after or pad.mode),
-            min(pad.interior, LARGEST_SIZE),  # a larger one is valid where there is no gap to fill
-            pad.fills,
-            pad.crop_first,
-        )
-        for pad in spec.active
-    )

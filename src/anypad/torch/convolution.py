@@ -18,7 +18,12 @@ from anypad.core.arguments import Modes, Widths
 from anypad.core.errors import PadError, brief
 from anypad.core.sizes import INTEGERS, is_known
 from anypad.torch import allocator
-from anypad.torch.convolution_autograd import PaddedConvolution, pad_eagerly, torch_convolution
+from anypad.torch.convolution_autograd import (
+    convolve_eagerly,
+    pad_eagerly,
+    padded_convolution,
+    torch_convolution,
+)
 from anypad.torch.convolution_plan import Plan, plan_convolution, plan_layer, plan_transposed
 
 _Planner = Callable[..., Plan]
@@ -91,7 +96,7 @@ def _run(planner: _Planner, x: Tensor, weight: Tensor, bias: Any, options: tuple
             plan = planner(tensors.shape(x), weight_shape, options, tensors.sizes)
         if plan.flipped:
             weight = weight.flip(plan.flipped)
-        if not plan.pads:
+        if not plan.spec.active:
             return torch_convolution(x, weight, bias, plan)
         # torch has no backward operator for a complex convolution, which it makes of real ones.
         if not eager or not x.is_floating_point():
@@ -99,7 +104,7 @@ def _run(planner: _Planner, x: Tensor, weight: Tensor, bias: Any, options: tuple
         if x.is_cpu and x.nbytes >= allocator.LARGE_BLOCK:
             allocator.keep_freed_memory()
         if not is_grad_enabled():
-            return torch_convolution(pad_eagerly(x, plan, plan.fills), weight, bias, plan)
+            return convolve_eagerly(pad_eagerly(x, plan, plan.fills), weight, bias, plan)
         if any_autocast():
             x, weight, bias = (_autocast(operand) for operand in (x, weight, bias))
         # Cast now: autograd would not find a tensor inside a list, and the user may change one.
@@ -107,7 +112,7 @@ def _run(planner: _Planner, x: Tensor, weight: Tensor, bias: Any, options: tuple
             fill if type(fill) in (int, float) else tensor_fill(fill, x, plan.spec, x.shape)
             for fill in plan.fills
         ]
-        return PaddedConvolution.apply(x, weight, bias, plan, *fills)  # type: ignore[no-untyped-call]
+        return padded_convolution(x, weight, bias, plan, *fills)
     except PadError as error:
         raise PadError(f"cannot convolve shape {brief(tuple(x.shape))}: {error}") from None
 

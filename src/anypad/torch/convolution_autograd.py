@@ -7,17 +7,14 @@ import torch
 from torch import Tensor, is_grad_enabled
 
 from anypad.arrays import tensors
-from anypad.arrays.tensors.memory import empty_like, is_watched
+from anypad.arrays.tensors.memory import empty_like, in_reach, is_watched, resolved
 from anypad.arrays.tensors.native import gradient
 from anypad.kernel import try_spec_tensor
+from anypad.torch import onednn
 from anypad.torch.convolution_plan import Plan
 
 _CONVOLUTIONS = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
 _TRANSPOSED = {1: torch.conv_transpose1d, 2: torch.conv_transpose2d, 3: torch.conv_transpose3d}
-
-_HAS_ONLY_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
-_WIDE_DILATED_SPAN = 8
-_FEWEST_CHANNELS_IN_GROUP = 4
 
 
 def torch_convolution(padded: Tensor, weight: Tensor, bias: Tensor | None, plan: Plan) -> Any:
@@ -33,8 +30,15 @@ def torch_convolution(padded: Tensor, weight: Tensor, bias: Tensor | None, plan:
 
 def pad_eagerly(x: Tensor, plan: Plan, fills: Sequence[Any]) -> Any:
     """The plan's pad of a plain tensor, where no graph or gradient is being recorded."""
-    padded = try_spec_tensor(x, plan.pads, fills[0] if fills else 0)
+    padded = try_spec_tensor(x, plan.spec.numbers, fills[0] if fills else 0)
     return tensors.pad(x, plan.spec, fills) if padded is None else padded
+
+
+def convolve_eagerly(padded: Tensor, weight: Tensor, bias: Tensor | None, plan: Plan) -> Any:
+    """`torch_convolution`, where no graph or gradient is being recorded."""
+    if onednn.is_passed_over(padded, weight, bias, plan):
+        return onednn.convolve(padded, weight, bias, plan)
+    return torch_convolution(padded, weight, bias, plan)
 
 
 class PaddedConvolution(torch.autograd.Function):
@@ -49,7 +53,7 @@ class PaddedConvolution(torch.autograd.Function):
         ctx.save_for_backward(x, weight, *tensor_fills)
         ctx.number_fills = [None if isinstance(fill, Tensor) else fill for fill in fills]
         ctx.plan, ctx.padded_shape = plan, padded.shape
-        y = torch_convolution(padded, weight, bias, plan)
+        y = convolve_eagerly(padded, weight, bias, plan)
         # Without a batch it is a view, which no later operator could change in place.
         return y if x.ndim == weight.ndim else y.detach()
 
@@ -69,12 +73,12 @@ class PaddedConvolution(torch.autograd.Function):
         else:
             padded = pad_eagerly(x, plan, fills)
         needs_padded = needs_x or any(needs_fills)
-        reorder = needs_padded and _is_faster_channels_last(x, weight, plan)
+        reorder = needs_padded and onednn.is_faster_channels_last(x, weight, plan)
         wanted = needs_padded and not reorder, needs_weight, needs_bias
         grad_padded, grad_weight, grad_bias = _torch_gradients(grad, padded, weight, plan, wanted)
         del padded
         if reorder:
-            grad_padded = _input_gradient_channels_last(grad, weight, plan)
+            grad_padded = onednn.input_gradient_channels_last(grad, weight, plan)
         grad_x = gradient(grad_padded, plan.spec, x.shape) if needs_x else None
         if reorder and grad_x is not None:
             grad_x = grad_x.contiguous()
@@ -91,6 +95,10 @@ class PaddedConvolution(torch.autograd.Function):
         )
 
 
+# `Function.apply` adds only support for `torch.func`, under which this is not used.
+padded_convolution: Any = super(torch.autograd.Function, PaddedConvolution).apply
+
+
 def _torch_gradients(
     grad: Tensor, padded: Tensor, weight: Tensor, plan: Plan, wanted: tuple[bool, bool, bool]
 ) -> Any:
@@ -98,6 +106,14 @@ def _torch_gradients(
     has_batch = padded.ndim == weight.ndim
     if not has_batch:
         grad, padded = grad[None], padded[None]
+    # Tensors in oneDNN's layout take torch there. No graph or transform can follow them.
+    on_onednn = (
+        not is_grad_enabled()
+        and in_reach(grad)
+        and onednn.is_passed_over(padded, weight, None, plan)
+    )
+    if on_onednn:
+        grad, padded = resolved(grad).to_mkldnn(), padded.to_mkldnn()
     grad_padded, grad_weight, grad_bias = torch.ops.aten.convolution_backward.default(
         grad,
         padded,
@@ -111,42 +127,11 @@ def _torch_gradients(
         plan.groups,
         wanted,
     )
+    if wanted[0] and on_onednn:
+        grad_padded = grad_padded.to_dense()
     if wanted[0] and not has_batch:
         grad_padded = grad_padded[0]
     return grad_padded, grad_weight, grad_bias
-
-
-def _is_faster_channels_last(x: Tensor, weight: Tensor, plan: Plan) -> bool:
-    """Whether the gradient of the padded input is worth two changes of the memory order.
-
-    With AVX2, oneDNN has no direct kernel for a wide dilation of channels-first data, and its
-    fallback takes about twice as long as the channels-last kernel. Other CPUs were not measured.
-    """
-    dilation = plan.dilation[-1]
-    return (
-        dilation > 1
-        and (weight.shape[-1] - 1) * dilation >= _WIDE_DILATED_SPAN
-        and weight.shape[1] >= _FEWEST_CHANNELS_IN_GROUP
-        and plan.output_padding is None
-        and plan.stride in ((1,), (1, 1))
-        and x.ndim == weight.ndim
-        and x.is_cpu
-        and x.dtype is torch.float32
-        and x.is_contiguous()
-        and _HAS_ONLY_AVX2
-    )
-
-
-def _input_gradient_channels_last(grad: Tensor, weight: Tensor, plan: Plan) -> Tensor:
-    """At stride 1, the input's gradient is the transposed convolution of the output's."""
-    padding, dilation = plan.padding, plan.dilation
-    is_1d = len(dilation) == 1
-    if is_1d:  # only torch's 2-D convolution has this memory order
-        grad, weight = grad.unsqueeze(2), weight.unsqueeze(2)
-        padding, dilation = (0, *padding), (1, *dilation)
-    grad = grad.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
-    result = torch.conv_transpose2d(grad, weight, None, 1, padding, 0, plan.groups, dilation)
-    return result.squeeze(2) if is_1d else result
 
 
 def _fill_gradient(grad: Tensor, x: Tensor, plan: Plan, fills: list[Any], slot: int) -> Any:

@@ -10,7 +10,6 @@ from anypad.core.sizes import Arithmetic, Size, is_known
 from anypad.core.spec import AxisPad, PadSpec
 from anypad.core.windows import Window
 from anypad.fitting import on_sides
-from anypad.kernel import Pads, pads_of
 from anypad.torch.spatial import per_axis, spatial_entries, spatial_modes
 
 
@@ -20,8 +19,6 @@ class Plan:
 
     spec: PadSpec
     fills: tuple[Any, ...]
-    pads: Pads
-    """The spec again, as the kernel reads it. Empty if torch's zeros are all the border."""
     flipped: tuple[int, ...]
     stride: tuple[int, ...]
     padding: tuple[int, ...]
@@ -71,7 +68,6 @@ def plan_convolution(
     return Plan(
         spec=spec,
         fills=fills,
-        pads=pads_of(spec),
         flipped=tuple(flipped),
         stride=strides,
         padding=tuple(zeros),
@@ -118,7 +114,6 @@ def plan_transposed(
     return Plan(
         spec=spec,
         fills=fills,
-        pads=pads_of(spec),
         flipped=(),
         stride=strides,
         padding=tuple(crops),

@@ -51,6 +51,7 @@ empty_strided = private("torch._C:_dynamo.guards._empty_strided_cpu", _empty_str
 memory_format_of = private(
     "torch._prims_common:suggest_memory_format", lambda x: torch.contiguous_format
 )
+convolution_backend = private("torch._C:_select_conv_backend", _no)
 EXTENSION_FILE = private("torch._C:__file__", "")
 
 # Without one of these, the feature that needs it raises an error that names it.

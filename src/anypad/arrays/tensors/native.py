@@ -14,7 +14,7 @@ from anypad.arrays.tensors import cpu
 from anypad.arrays.tensors.fills import Fill
 from anypad.arrays.tensors.memory import allocated, empty_like, in_reach, resolved
 from anypad.core.spec import PadSpec
-from anypad.kernel import is_native, pads_of, try_gradient_tensor
+from anypad.kernel import is_native, try_gradient_tensor
 
 _SUMMED = {torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.cfloat, torch.cdouble}
 
@@ -94,7 +94,7 @@ def gradient(grad: torch.Tensor, spec: PadSpec, shape: Sequence[int]) -> Any:
     """The gradient of a pad for data of this shape. It can be differentiated again."""
     again = grad.requires_grad and torch.is_grad_enabled()
     if not again and type(grad) is torch.Tensor:
-        out = try_gradient_tensor(grad, pads_of(spec), tuple(shape))
+        out = try_gradient_tensor(grad, spec.numbers, tuple(shape))
         if out is not None:
             return out
     kernel = kernel_for(grad)
