@@ -116,7 +116,7 @@ def test_a_rare_branch_is_found_in_a_range_with_no_end():
         return -x if x.shape[0] % 99_991 == 5 and x.shape[0] > 10 else x
 
     (doubt,) = export(as_module(rare), (signal(12),), ({0: Dim.AUTO},))[1][:1]
-    assert "false at x.shape[0]=5" in doubt
+    assert "false at x.shape[0]=99996" in doubt
 
 
 def test_code_without_source_is_announced():

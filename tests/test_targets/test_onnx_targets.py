@@ -71,12 +71,15 @@ def test_arithmetic_that_torchs_exporter_gets_wrong():
     assert_matches(converted.model, pads, range(7, 41))
 
 
-def test_a_float_with_no_integer_form_is_unknown():
+def test_a_float_with_no_integer_form_is_computed_in_doubles_or_else_unknown():
     def root(x):
         return F.pad(x, (0, math.ceil(x.size(-1) / 100 * 100) - x.size(-1)))
 
     converted = convert(root, "onnxruntime", noise(1, 2, 20), verify=False, **along(2, 7, 90000))
-    (finding,) = trouble(converted.report)
+    assert converted.report.ok
+    assert_matches(converted.model, root, [*range(7, 300), 89999, 90000])
+    converted = convert(root, "tensorrt", noise(1, 2, 20), verify=False, **along(2, 7, 90000))
+    (finding,) = (f for f in trouble(converted.report) if "float32" in f.reason)
     assert finding.status is Status.UNKNOWN and "float32" in finding.reason
 
 
@@ -112,9 +115,10 @@ def test_other_work_in_a_branch_is_announced_with_a_size():
     def rare(x):
         return x * 2 if x.size(-1) == 777 else x + 1
 
-    converted = convert(rare, "onnxruntime", noise(1, 2, 8), verify=False, **along(2, 2, 1000))
+    converted = convert(rare, "tensorrt", noise(1, 2, 8), verify=False, **along(2, 2, 1000))
     (finding,) = trouble(converted.report)
     assert finding.source == line_of(rare) and "n=777" in finding.reason
+    assert finding.reason.endswith("it would be right for n from 2 to 776")
 
 
 def test_an_operator_that_is_converted_wrong_is_named():

@@ -59,12 +59,17 @@ def test_each_kind_of_undeclared_size_is_refused(target, worker, tmp_path):
     path = tmp_path / f"model{SUFFIXES[target]}"
     converted.save(path)
     saved = pipeline.load(converted._built.source, path)
+    # ONNX Runtime and OpenVINO get a graph for each side of the branch, and so assume nothing.
+    assert converted.report.ok == (target in ("onnxruntime", "openvino"))
+    good = [*GOOD, BAD["an assumption"]] if converted.report.ok else GOOD
     for kind, pair in BAD.items():
+        if pair in good:
+            continue
         (result,) = saved.run(worker, [call(pair)])
         assert isinstance(result, Failure) and not (result.crashed or result.undecided), kind
         if (target, kind) == ("tvm", "too long"):
             assert "axis 1 of x must be from 8 to 40, in multiples of 4" in result.message
-    for pair, got in zip(GOOD, list(saved.run(worker, list(map(call, GOOD)))), strict=True):
+    for pair, got in zip(good, list(saved.run(worker, list(map(call, good)))), strict=True):
         assert not isinstance(got, Failure), got
         for have, want in zip(got, forward(noise(*pair[0]), noise(*pair[1])), strict=True):
             np.testing.assert_allclose(have, want, atol=1e-2)

@@ -4,7 +4,6 @@ import contextlib
 import gc
 import itertools
 import re
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import CodeType, FrameType
@@ -18,7 +17,6 @@ from anypad.capture import error_handling, hooks, source_lines
 from anypad.capture.dims import Axis, Sizes, keeping_float_order, to_torch
 from anypad.capture.hooks import Expr
 from anypad.capture.operators import operator_name
-from anypad.core.errors import PadWarning
 from anypad.sizes.prover import Point
 
 # torch's functions that choose strides, which no value depends on.
@@ -26,7 +24,7 @@ _LAYOUT = re.compile(
     r"contiguous|stride|memory_format|channels_last|overlapping|physical_perm|collapse_view"
 )
 # Their C++ asks only whether it can avoid a copy. The result's shape is computed in Python.
-_VIEW_OR_COPY = ("reshape", "reshape_as", "flatten")
+VIEW_OR_COPY = ("reshape", "reshape_as", "flatten")
 # Those that raise if the condition is false, as the eager module does.
 _CHECK = re.compile(r"_check_with$|expect_true$|_verify_\w+_size$")
 _NEAREST_FRAMES = 12
@@ -188,11 +186,6 @@ class Guards:
                 found.append(Doubt(assumption.source, words, point, assumption.condition))
         return found + self._unknowns
 
-    def announce(self, stacklevel: int) -> None:
-        for doubt in self.doubts():
-            words = ": ".join(filter(None, (doubt.source, doubt.words)))
-            warnings.warn(words, PadWarning, stacklevel + 1)
-
     def branches(self) -> list[Assumption]:
         """The assumptions at whose other side the module runs, on a path that was not captured."""
         return [
@@ -328,7 +321,7 @@ class Guards:
         strides = {self.sizes.read(stride) for x in tensors for stride in hooks.strides_of(x)}
         if (
             self.operator == "contiguous"
-            or (self.operator in _VIEW_OR_COPY and _is_asked_from_cpp(frames))
+            or (self.operator in VIEW_OR_COPY and _is_asked_from_cpp(frames))
             or any(_chooses_strides(frame.f_code) for frame in frames)
             or any(side.free_symbols and side in strides for side in condition.args)
         ):

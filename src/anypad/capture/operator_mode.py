@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
+import sympy
 import torch
 from torch.overrides import TorchFunctionMode
 
 from anypad.api import pad
-from anypad.capture import constant_data, hooks
+from anypad.capture import constant_data, hooks, source_lines
+from anypad.capture.assumptions import VIEW_OR_COPY
 from anypad.capture.branches import unrepeatable
-from anypad.capture.dims import expression
+from anypad.capture.dims import Sizes, expression
 from anypad.capture.operators import operator_name
 from anypad.capture.session import Session
+from anypad.capture.substitutes import substitute
 from anypad.capture.symbolic_pads import closed_widths, from_start
 
 _METADATA = {"shape", "size", "dim", "ndim", "numel", "dtype", "device", "is_floating_point"}
@@ -24,36 +27,22 @@ _TAKE_SIZES = {
 }
 
 
-def _max_pool1d(
-    x: Any,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    dilation: Any = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    """torch's own fixes the length. With indices, it calls another function, which does not."""
-
-    def with_row(row: int, setting: Any) -> list[int]:
-        return [row, setting] if isinstance(setting, int) else [row, *setting]
-
-    pool: Any = torch.nn.functional.max_pool2d
-    window = with_row(1, kernel_size), with_row(1, stride or kernel_size)
-    spacing = with_row(0, padding), with_row(1, dilation)
-    return pool(x.unsqueeze(-2), *window, *spacing, ceil_mode).squeeze(-2)
-
-
-def _pad_with_a_size(input: Any, pad: Any, mode: str, value: torch.SymInt) -> Any:
-    """torch's own takes only a plain number for its fill, and so fixes the size."""
-    padded = torch.nn.functional.pad(input, pad, mode)
-    is_data = torch.nn.functional.pad(torch.ones_like(input, dtype=torch.int32), pad) > 0
-    return torch.where(is_data, padded, input.new_full((1,), value))
-
-
 def _selects_nothing(index: Any) -> bool:
     is_mask = isinstance(index, torch.Tensor) and index.dtype is torch.bool
     return is_mask and constant_data.only_value(index) is False
+
+
+def _contiguity(sizes: Sizes, x: torch.Tensor) -> hooks.Expr:
+    """The condition that a tensor of symbolic shape is contiguous."""
+    if x.layout is not torch.strided or all(isinstance(length, int) for length in x.shape):
+        return sympy.false
+    lengths, strides = (list(map(sizes.read, each)) for each in (x.shape, x.stride()))
+    conditions, step = [], sympy.Integer(1)
+    for length, stride in zip(reversed(lengths), reversed(strides), strict=True):
+        if stride != step and length != 1:
+            conditions.append(sympy.Eq(stride, step, evaluate=False) | sympy.Le(length, 1))
+        step *= length
+    return sympy.And(*conditions) | sympy.Eq(step, 0, evaluate=False)
 
 
 class Operators(TorchFunctionMode):
@@ -82,20 +71,16 @@ class Operators(TorchFunctionMode):
             return session.arm.run(name, args, kwargs)
         if name == "__setitem__" and _selects_nothing(args[1]):
             return None
-        if name in _TAKE_SIZES:
+        own = substitute(session.sizes, name, args, kwargs)
+        func = own or func
+        if name in _TAKE_SIZES and own is None:
             args, kwargs = self._with_sizes(name, args, kwargs)
         wrapping = self._wrapping(*args, **kwargs) if name == "pad" else None
         if wrapping:
             func, args, kwargs = pad, (args[0], wrapping, "wrap"), {}
-        if name == "pad" and isinstance(kwargs.get("value"), torch.SymInt):
-            func = _pad_with_a_size
-        if name == "max_pool1d" and isinstance(args[0].shape[-1], torch.SymInt):
-            func = _max_pool1d
-        if name == "scaled_dot_product_attention" and type(kwargs.get("scale")) is torch.SymFloat:
-            # torch takes only a plain number, so the scale goes into the queries.
-            args = (self._run("mul", torch.mul, (args[0], kwargs["scale"]), {}), *args[1:])
-            kwargs["scale"] = 1.0
         session.aliasing.read((args, kwargs))
+        if name in VIEW_OR_COPY and args:
+            args = (self._alike_at_every_size(args[0]), *args[1:])
         result = self._run(name, func, args, kwargs)
         if name == "contiguous" and result is args[0] and session.guards.relied_on_layout:
             # It is contiguous in the example alone, so the program has to copy it.
@@ -106,6 +91,20 @@ class Operators(TorchFunctionMode):
         if follows:
             scalars.follow(name, args, kwargs, result)
         return result
+
+    def _alike_at_every_size(self, x: torch.Tensor) -> torch.Tensor:
+        """A copy, if it is contiguous in the example but not always. torch would view it."""
+        session, domain = self._session, self._session.sizes.domain
+        contiguous = _contiguity(session.sizes, x)
+        if not session.sizes.knows(contiguous) or not domain.at_example(contiguous):
+            return x
+        line = source_lines.current_line()
+        if not domain.possible(~contiguous) or line in session.banned:
+            return x
+        layout = {"memory_format": torch.contiguous_format}
+        copy: torch.Tensor = self._run("clone", torch.clone, (x,), layout)
+        session.aliasing.note(x, copy, line)
+        return copy
 
     def _note_writes(self, targets: Any) -> None:
         for target in hooks.pytree.tree_leaves(targets):

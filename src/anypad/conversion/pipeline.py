@@ -9,6 +9,7 @@ from typing import Any
 from torch.export import ExportedProgram
 
 from anypad.capture import source_lines
+from anypad.capture.announcements import announcements
 from anypad.capture.declarations import as_dims
 from anypad.capture.failures import explained
 from anypad.capture.foreign_programs import Ranges, read_program
@@ -136,7 +137,7 @@ def _build_regions(source: Source, options: dict[str, Any]) -> Built:
         return parts[0]
     reports = [with_capture(built.report, source.captured)]
     for region, part in zip(source.regions, parts, strict=True):
-        findings = (*_of_regions(region), *_of_capture(region.source.captured))
+        findings = (*_of_regions(region), *_of_capture(region.source.captured, with_range=False))
         reports.append(replace(part.report, findings=(*findings, *part.report.findings)))
     note = (
         f"The file picks one of {len(parts)} graphs by the inputs' sizes. If the module changes "
@@ -166,13 +167,13 @@ def with_capture(report: Report, captured: Captured) -> Report:
     return replace(report, findings=findings, notes=(*_proved(captured), *report.notes))
 
 
-def _of_capture(captured: Captured) -> Iterator[Finding]:
+def _of_capture(captured: Captured, with_range: bool = True) -> Iterator[Finding]:
     for source in dict.fromkeys(each.source for each in captured.merged):
         first, *others = (each for each in captured.merged if each.source == source)
         again = f", and {len(others)} more times at this line" if others else ""
         reason = f"merged for `{captured.sizes.words(first.cases[0])}`{again}"
         yield Finding(where=BRANCH, form="", status=Status.RUNS, reason=reason, source=source)
-    for doubt in captured.guards.doubts():
+    for doubt in announcements(captured.guards, with_range):
         status = Status.UNKNOWN if doubt.breaks_at is None else Status.CONDITIONAL
         yield Finding(
             where=CAPTURE, form="", status=status, reason=doubt.words, source=doubt.source

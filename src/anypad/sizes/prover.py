@@ -78,7 +78,8 @@ class Domain:
         """Whether it holds at some size. None if that could not be settled."""
         if condition not in self._answers:
             try:
-                self._answers[condition] = self._find(self._in_free_symbols(condition)) is not None
+                asked = self._in_free_symbols(condition)
+                self._answers[condition] = self._confirmed(asked, self._find(asked)) is not None
             except Untabulated:
                 self._answers[condition] = None
         return self._answers[condition]
@@ -105,6 +106,7 @@ class Domain:
                 point = self._find(asked)
         except Untabulated:
             return None
+        point = self._confirmed(asked, point)
         if point is None:
             return None
         for symbol, definition in self._definitions.items():
@@ -158,6 +160,21 @@ class Domain:
         if not self.given:
             return condition
         return sympy.And(condition, self._given_on(condition.free_symbols))
+
+    def _confirmed(self, asked: Expr, point: Point | None) -> Point | None:
+        """Search again if a given condition ties the point's symbols to others."""
+        if not point:
+            return point
+        given = map(self._in_free_symbols, self.given)
+        touching = [each for each in given if each.free_symbols & point.keys()]
+        ties = [each for each in touching if not each.free_symbols <= point.keys()]
+        if not ties:
+            return point
+        try:
+            whole = self._find(sympy.And(asked, *ties))
+        except Untabulated:
+            return point
+        return None if whole is None else {s: whole.get(s, size) for s, size in point.items()}
 
     def _find(self, asked: Expr) -> Point | None:
         """A size at which it holds, or None if there is none. Raises Untabulated if unsure."""

@@ -24,11 +24,12 @@ def export(
     The program then runs beside the module, on each path through the merged branches and at the
     sizes 0 and 1 if they were declared. A difference gets a `PadWarning` too.
     """
+    from anypad.capture.announcements import announce
     from anypad.capture.tracing import capture
     from anypad.program.range_guard import guarded
     from anypad.verify.modules.captured_program import announce_faults
 
     captured = capture(module, args, kwargs, dynamic_shapes, options)
     announce_faults(captured, module, args, kwargs)
-    captured.guards.announce(stacklevel=2)
+    announce(captured.guards, stacklevel=2)
     return guarded(captured)

@@ -4,7 +4,6 @@ import builtins
 import contextlib
 import functools
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 

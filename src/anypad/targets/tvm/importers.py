@@ -52,6 +52,7 @@ def from_exported_program(
     The module refuses those sizes, and all others that the export itself refuses.
     """
     try:
+        from anypad.capture.announcements import announce
         from anypad.capture.hooks import exclusive
         from anypad.program.range_guard import checks_of, fed_names
         from anypad.targets.tvm import torch_program
@@ -60,7 +61,7 @@ def from_exported_program(
 
     with exclusive():
         captured = torch_program.read(exported_program)
-        captured.guards.announce(stacklevel=2)
+        announce(captured.guards, stacklevel=2)
         module = torch_program.imported(
             captured,
             keep_params_as_input,

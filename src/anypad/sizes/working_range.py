@@ -1,0 +1,66 @@
+"""Find narrower ranges, around the example, in which a condition is proved to hold."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import sympy
+
+from anypad.sizes.bounds import Span
+from anypad.sizes.expressions import Expr, Mod
+from anypad.sizes.prover import Domain
+
+_LARGEST_MULTIPLE = 512
+_FARTHEST = 2**20
+
+
+def working_range(
+    spans: dict[Expr, Span], declared: Sequence[Expr], condition: Expr
+) -> dict[Expr, tuple[Span, int]]:
+    """For each symbol of the condition, its span and its multiple. Empty if none was found.
+
+    Args:
+        declared: What is known of the sizes beside their spans.
+    """
+
+    def holds(box: dict[Expr, tuple[Span, int]]) -> bool:
+        domain = Domain(spans | {symbol: span for symbol, (span, _) in box.items()})
+        for known in declared:
+            domain.assume(known)
+        multiples = (sympy.Eq(Mod(symbol, step), 0) for symbol, (_, step) in box.items())
+        return domain.proves(condition, sympy.And(*multiples))
+
+    box = {}
+    for symbol in (symbol for symbol in spans if symbol in condition.free_symbols):
+        example = spans[symbol].example
+        box[symbol] = Span(example, example, example), 1
+    if not holds(box):
+        return {}
+    for symbol in box:
+        box[symbol] = _widest(spans[symbol], lambda sizes, s=symbol: holds(box | {s: sizes}))  # type: ignore[misc]
+    return box
+
+
+def _widest(declared: Span, holds: Callable[[tuple[Span, int]], bool]) -> tuple[Span, int]:
+    """The sizes around the example, or else the whole span's multiples if those are more."""
+    example, top = declared.example, int(min(declared.high, _FARTHEST))
+    low = _farthest(example, declared.low, lambda n: holds((Span(n, example, example), 1)))
+    high: float = declared.high
+    if not holds((replace(declared, low=low), 1)):
+        high = _farthest(example, max(top, example), lambda n: holds((Span(low, n, example), 1)))
+    for step in range(2, min(example, _LARGEST_MULTIPLE) + 1):
+        is_more = (top - declared.low) // step > min(high, top) - low
+        if example % step == 0 and is_more and holds((declared, step)):
+            last = declared.high if declared.high == math.inf else declared.high // step * step
+            return Span(-(-declared.low // step) * step, last, example), step
+    return Span(low, high, example), 1
+
+
+def _farthest(start: int, end: int, holds: Callable[[int], bool]) -> int:
+    """The size nearest to `end` up to which it holds, by bisection. It holds at `start`."""
+    if holds(end):
+        return end
+    while abs(end - start) > 1:
+        middle = (start + end) // 2
+        start, end = (middle, end) if holds(middle) else (start, middle)
+    return start
