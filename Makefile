@@ -52,7 +52,7 @@ test-oldest: .venv/installed
 
 # These two run in $(PYTHON), which needs anypad, pytest, hypothesis, CuPy and a torch for CUDA.
 test-gpu:
-	$(PYTHON) -m pytest -q $(addprefix tests/test_arrays/test_tensors/,test_triton.py gpu_checks.py)
+	$(PYTHON) -m pytest -q $(addprefix tests/test_arrays/test_tensors/,test_triton.py gpu_checks.py) tests/test_torch/gpu_masked_checks.py
 
 bench-gpu:
 	$(PYTHON) -m benchmarks.gpu

@@ -1,7 +1,7 @@
 """What a masked batch costs, beside the zero-padded batch (which is wrong) and the samples alone.
 
-Needs transformers. Run `python -m benchmarks.masking [--device cuda] [--samples N] [--compile]`.
-The architectures are published ones, with random weights. Each masked result is checked first.
+Needs transformers. Run `python -m benchmarks.masking [--device cuda] [MODEL ...]`.
+The architectures are published ones, with random weights. Times are in milliseconds.
 """
 
 import argparse
@@ -67,7 +67,18 @@ def error_of(got: Tensor, alone: list[Tensor]) -> float:
     return max(float((a.float() - y).abs().max() / y.abs().max()) for a, y in pairs)
 
 
-def row(case: Case, count: int, device: str, compiled: bool) -> dict[str, str]:
+def with_backward(call: Callable[[], Any]) -> Callable[[], None]:
+    def step() -> None:
+        with torch.enable_grad():
+            results = call()
+            parts = results if isinstance(results, list) else [results]
+            torch.autograd.backward([y.sum() for y in parts])
+
+    return step
+
+
+def row(case: Case, options: argparse.Namespace) -> dict[str, str]:
+    device, count = options.device, options.samples
     model, sizes = case.model.to(device), torch.linspace(case.low, case.high, count).long().tolist()
     samples = [case.sample(*pair).to(device) for pair in zip(sizes, sizes[::-1], strict=True)]
     lengths = torch.tensor([[x.shape[axis] for axis in case.axes] for x in samples])
@@ -79,19 +90,22 @@ def row(case: Case, count: int, device: str, compiled: bool) -> dict[str, str]:
         "masked": lambda: masked(batch, lengths=lengths)[0],
         "alone": lambda: [model(x) for x in samples],
     }
-    if compiled:
+    steps = {f"{name}, with backward": with_backward(call) for name, call in calls.items()}
+    if options.compile:
         fast_model, fast = torch.compile(model), torch.compile(masked, fullgraph=True)
         calls["zeros, compiled"] = lambda: fast_model(batch)
         calls["masked, compiled"] = lambda: fast(batch, lengths=lengths)[0]
     alone = calls["alone"]()
     errors = {name: error_of(call(), alone) for name, call in calls.items() if name != "alone"}
 
+    if options.backward:
+        calls |= steps
+
     def finished(call: Callable[[], Any]) -> Callable[[], Any]:
         return lambda: (call(), torch.get_device_module(device).synchronize())
 
     times = race({name: finished(call) for name, call in calls.items()}, rounds=5)
-    cells = {name: f"{time / times['zeros']:.2f}" for name, time in times.items()}
-    cells["zeros"] = f"{times['zeros'] / 1000:.1f} ms"
+    cells = {name: f"{time / 1000:.1f}" for name, time in times.items()}
     return cells | {f"error, {name}": f"{error:.0e}" for name, error in errors.items()}
 
 
@@ -100,13 +114,14 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--samples", type=int, default=8)
     parser.add_argument("--compile", action="store_true", help="also time both batches compiled")
+    parser.add_argument("--backward", action="store_true", help="also time a backward pass")
     parser.add_argument("models", nargs="*", default=list(CASES), metavar="MODEL")
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     for name in options.models:
         torch.manual_seed(0)
-        cells = row(CASES[name](), options.samples, options.device, options.compile)
+        cells = row(CASES[name](), options)
         print(name, *(f"{title}: {cell}" for title, cell in cells.items()), sep=" | ", flush=True)
 
 

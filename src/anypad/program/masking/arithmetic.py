@@ -29,6 +29,7 @@ _ROUNDINGS = {
     expressions.TruncToInt: "trunc",
     expressions.RoundToInt: "round",
 }
+_BUILTINS: dict[str, Callable[..., Any]] = {"max": max, "min": min, "not_": operator.not_}
 _REAL_FUNCTIONS = {
     expressions.Sqrt: "sqrt",
     expressions.Log: "log",
@@ -81,8 +82,8 @@ class OnNumbers(Arithmetic):
         return self(expr) * 1.0
 
     def _apply(self, name: str, *operands: Any) -> Any:
-        if name in ("max", "min", "not_"):
-            return _call(getattr(torch, f"sym_{name.rstrip('_')}"), *operands)
+        if name in _BUILTINS:
+            return _call(_BUILTINS[name], *operands)
         return getattr(operator, name)(*operands)
 
 
