@@ -57,7 +57,7 @@ class Windows(nn.Module):
 def test_a_module_that_changes_itself_converts_as_a_fresh_copy_runs():
     module, sizes = Windows(), ({0: Dim("h", min=4, max=12), 1: Dim("w", min=4, max=12)},)
     converted = convert(module, "onnxruntime", noise(4, 4), dynamic_shapes=sizes)
-    assert converted.report.ok and (module.window, module.shift) == (4, 2)
+    assert not trouble(converted.report) and (module.window, module.shift) == (4, 2)
     run = runner(converted)
     for shape in np.ndindex(9, 9):
         x = noise(shape[0] + 4, shape[1] + 4)

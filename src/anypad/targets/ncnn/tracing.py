@@ -16,6 +16,7 @@ def as_function(program: ExportedProgram, leaves: Sequence[Any]) -> torch.nn.Mod
         if getattr(node.target, "__name__", "").startswith(("_assert", "sym_constrain")):
             module.graph.erase_node(node)
     module.recompile()
+    vars(module)["validate_inputs"] = False
 
     class Flat(torch.nn.Module):
         def forward(self, *tensors: torch.Tensor) -> Any:

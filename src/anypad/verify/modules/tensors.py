@@ -41,9 +41,11 @@ def flat_outputs(result: Any) -> list[NDArray[Any]]:
     return [as_array(y).copy() for y in leaves if isinstance(y, torch.Tensor | int | float)]
 
 
-def can_run(module: torch.nn.Module, arguments: Any = ()) -> bool:
+def can_run(module: Any, arguments: Any = ()) -> bool:
     """Whether its tensors hold ordinary data, which those on the meta device do not."""
-    leaves = (*hooks.pytree.tree_leaves(arguments), *module.parameters(), *module.buffers())
+    leaves = hooks.pytree.tree_leaves(arguments)
+    if isinstance(module, torch.nn.Module):
+        leaves += [*module.parameters(), *module.buffers()]
     return all(
         x.layout is torch.strided and not x.is_quantized and not x.is_nested and hooks.holds_data(x)
         for x in leaves
