@@ -74,4 +74,4 @@ def instruction_sets() -> list[str]:
     """Those that this CPU runs, the default last."""
 
 def use_instruction_set(name: str, /) -> None:
-    """For tests."""
+    """For tests. It also turns on streams, which some CPUs do without."""

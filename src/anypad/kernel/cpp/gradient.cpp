@@ -68,7 +68,7 @@ void pad_gradient(const Request& request, Real real) {
   Axis& outer = plan.axes[0];
   const Size length = outer.length, part = length / kStreams, each = bytes / outer.count;
   // The 16-bit types wait for their conversions, not for memory.
-  if (size > 2 && outer.idle() && part && bytes >= kStreamedBytes) {
+  if (size > 2 && outer.idle() && part && is_streamed(bytes)) {
     outer.length = outer.count = part;
     sum(plan, idle_axis(kStreams, part * outer.data_stride, part * outer.padded_stride), real,
         kStreams * part * each);

@@ -2,6 +2,10 @@
 
 #include <atomic>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 namespace anypad {
 namespace {
 
@@ -16,7 +20,22 @@ std::vector<const InstructionSet*> supported() {
   return sets;
 }
 
+bool is_zen5_or_later() {
+#if defined(__x86_64__)
+  unsigned signature, unused;
+  __builtin_cpu_init();
+  if (!__builtin_cpu_is("amd") || !__get_cpuid(1, &signature, &unused, &unused, &unused)) {
+    return false;
+  }
+  const unsigned family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+  return family >= 0x1a;
+#else
+  return false;
+#endif
+}
+
 std::atomic<const InstructionSet*> chosen{supported().back()};
+std::atomic<bool> uses_streams{!is_zen5_or_later()};
 
 }  // namespace
 
@@ -25,6 +44,11 @@ const bool kPrefetchStreams = (__builtin_cpu_init(), __builtin_cpu_is("intel"));
 #else
 const bool kPrefetchStreams = false;
 #endif
+const bool kPrefetchOneStream = !is_zen5_or_later();
+
+bool is_streamed(Size bytes) {
+  return bytes >= kStreamedBytes && uses_streams.load(std::memory_order_relaxed);
+}
 
 const InstructionSet& instruction_set() { return *chosen.load(std::memory_order_relaxed); }
 
@@ -34,6 +58,9 @@ std::vector<const char*> instruction_sets() {
   return names;
 }
 
-void use_instruction_set(int index) { chosen = supported().at(index); }
+void use_instruction_set(int index) {
+  chosen = supported().at(index);
+  uses_streams = true;  // so that the tests reach them on any CPU
+}
 
 }  // namespace anypad

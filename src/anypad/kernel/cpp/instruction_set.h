@@ -32,5 +32,10 @@ const InstructionSet& instruction_set();
 
 // Prefetching each of several streams is faster on Intel's cores, and slower on AMD's.
 extern const bool kPrefetchStreams;
+// From Zen 5 on, AMD's cores are fastest on one stream that they fetch ahead of by themselves.
+extern const bool kPrefetchOneStream;
+
+// Whether to cut a result of this size into streams.
+bool is_streamed(Size bytes);
 
 }  // namespace anypad

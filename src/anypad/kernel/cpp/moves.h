@@ -31,7 +31,7 @@ ANYPAD_INLINE Size second_vector(const Byte* to, Size bytes, Size cell) {
 // Copies `Count` vectors in each stream.
 template <int Count, int N>
 ANYPAD_INLINE void copy_step(Byte* to, const Byte* from, Streams<N> streams) {
-  if (Count > 1 && (N == 1 || kPrefetchStreams)) {
+  if (Count > 1 && (N == 1 ? kPrefetchOneStream : kPrefetchStreams)) {
     // A prefetch cannot fault, so it may look past a buffer's end.
     constexpr Size kAhead = N == 1 ? 2048 : 1024;
     for (int i = 0; i < N; ++i) {

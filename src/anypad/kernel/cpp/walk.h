@@ -49,7 +49,7 @@ class Walk {
   ANYPAD_INLINE Size write_some(Steps steps, const Byte* from, const Write& write) const {
     const Size part = steps.count / kStreams;
     if (N > 1 || !from || plan_.transposes || part * steps.to < kShortestStream ||
-        plan_.cells() * plan_.cell < kStreamedBytes) {
+        !is_streamed(plan_.cells() * plan_.cell)) {
       write(*this, steps);
       return steps.count;
     }
