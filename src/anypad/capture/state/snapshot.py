@@ -248,8 +248,10 @@ def preserved(module: Any, tensors: bool = True) -> Iterator[Snapshot]:
             np.random.set_state(numpy_state)
 
 
-def gpus_of(module: torch.nn.Module) -> set[torch.device]:
+def gpus_of(module: object) -> set[torch.device]:
     """Each has a generator of random numbers, apart from the CPU's."""
+    if not isinstance(module, torch.nn.Module):  # A reference may be a plain function.
+        return set()
     return {x.device for x in (*module.parameters(), *module.buffers()) if x.is_cuda}
 
 
