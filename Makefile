@@ -15,7 +15,7 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard src/anypad/kernel/*/*.c
 
 .PHONY: demo generate test fuzz fuzz-masking lint sanitize test-arm test-windows test-oldest docs
 .PHONY: test-newest test-gpu bench-gpu
-.PHONY: census bench bench-models bench-swin bench-guard
+.PHONY: census bench bench-models bench-pretrained bench-guard
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -86,8 +86,8 @@ census: .venv-census/installed
 bench-guard: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.range_guard
 
-bench-swin: .venv/installed
-	PYTHONPATH=tests $(BIN)/python -m benchmarks.swin
+bench-pretrained: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.pretrained
 
 docs: .venv/installed
 	$(BIN)/pip install --quiet "mkdocs>=1.6,<2"
