@@ -20,7 +20,7 @@ def test_threads_convert_at_once_and_leave_the_process_as_it_was():
         module, sizes = as_module(in_doubt), along(2, 8, 20)
         return anypad.convert(module, (noise(1, 2, 9),), target, verify=False, **sizes).report
 
-    targets = ["coreml", "onnxruntime", "coreml"]
+    targets = ["coreml", "tensorrt", "coreml"]
     before = sys.stdout, sys.stderr, logging.root.manager.disable
     with warnings.catch_warnings(record=True) as seen, ThreadPoolExecutor(3) as pool:
         warnings.simplefilter("always")
