@@ -17,6 +17,7 @@ from support.fuzz_samples import NO_RESULT, NOT_RUN, REPORTED, RIGHT, Sample, Ta
 import anypad.onnx
 from anypad import PadError
 from anypad.onnx_graph import files
+from anypad.onnx_graph.frozen import FROZEN
 from anypad.onnx_graph.reference.evaluator import Evaluator
 from anypad.targets import onnx_backends
 from anypad.verify.compare import difference
@@ -83,7 +84,8 @@ def _rewrite_fault(sample, fixed, feeds, expected):
         return "" if unchanged else "it changes, though no fix is reported"
     if not _is_valid(fixed.model) and _is_valid(sample.model):
         return "the fixed model does not pass onnx's checker"
-    again = anypad.onnx.fix(fixed.model, sample.target, dims=sample.dims)
+    # Explicit `pads` can make the user's own pad in front look frozen, which is only a guess.
+    again = anypad.onnx.fix(fixed.model, sample.target, dims=sample.dims, accept=FROZEN)
     if again.model != fixed.model:
         return "it changes again in a second fix"
     if fixed.report.ok and not again.report.ok:

@@ -48,6 +48,8 @@ class Backend:
     """What goes wrong with such data in every operator. No rewrite can mend that."""
     window_faults: Callable[[WindowSite], Iterable[Verdict]]
     """What goes wrong with a convolution or a pool in this form."""
+    window_limits: Callable[[WindowSite], Verdict] = lambda site: RUNS
+    """What is in doubt for a convolution or a pool in each of its forms."""
     runs_body: Callable[[ir.Node], Verdict] = lambda node: RUNS
     """Whether it gets as far as a pad inside this If, Loop or Scan."""
     runs_functions: bool = True
@@ -61,6 +63,8 @@ class Backend:
     """What every report for this target says."""
     float32_remainders: bool = False
     """It takes the remainder of integers in float32."""
+    divides_by_reciprocal: bool = False
+    """It computes `a / b` of floats as `a * (1 / b)`."""
     first_opset: int = 1
     operators: Callable[[Site], frozenset[str] | None] = lambda site: None
     """Which of a rewrite's operators it has for such data. None if it has them all."""

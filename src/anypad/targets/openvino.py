@@ -33,6 +33,9 @@ _MEASURED = MeasuredRegion(
     pools={1: Extent(512, 512, 512), 2: Extent(64, 64, 64), 3: Extent(8, 8, 10)},
 )
 _INT32 = np.iinfo(np.int32)
+# It plans a dynamic operator for a made-up length: 64, or what gives a convolution 16 windows.
+_PLANNED_LENGTH, _PLANNED_WINDOWS = 64, 16
+_PLANS_TOO_FEW = "cannot plan a dynamic convolution whose padding alone gives many windows"
 _MISSES = "may crash where a stride steps over all of the data"
 _MOVES_STRIDE = "may take the stride of a 1x1 convolution before its padding"
 _PADS_INTEGERS = "pads a quantized average with the integer 0, and not with the zero point"
@@ -103,6 +106,28 @@ def _window_faults(site: WindowSite) -> Iterator[Verdict]:
             yield from _pool_faults(site, slide, length)
         elif _may_miss_the_data(site, slide, slide.before, length):
             yield refused(_MISSES)
+        elif _outgrows_its_plan(site, slide, 0):
+            yield refused(_PLANS_TOO_FEW)
+
+
+def _outgrows_its_plan(site: WindowSite, slide: Slide, more_padding: Size) -> bool:
+    room = slide.before + slide.after + more_padding - slide.reach
+    return not site.fixed and is_known(room) and room >= (_PLANNED_WINDOWS - 1) * slide.stride
+
+
+def _window_limits(site: WindowSite) -> Verdict:
+    """The forms in which the fuzzer found a fault that follows no known rule."""
+    slides = site.slides
+    if site.dequantized and site.follows_a_pad and (site.spec.active or slides[0].ceil_mode):
+        return unmeasured("may merge two paddings of quantized data wrongly")
+    if site.fixed:
+        return RUNS
+    if site.is_pool and any(s.dilation > 1 and s.reach > _PLANNED_LENGTH for s in slides):
+        return unmeasured("may fail to plan a wide dilated pool where a length is dynamic")
+    is_odd = any(s.stride > s.reach or s.output_length is not None for s in slides)
+    if len(slides) > 2 and not site.is_pool and is_odd:
+        return unmeasured(f"runs such a dynamic {site.op} over 3 axes right only at times")
+    return RUNS
 
 
 def _moves_its_stride(site: WindowSite) -> bool:
@@ -176,6 +201,11 @@ def _merged(pad: Site, window: WindowSite) -> Verdict:
         for axis, slide, _ in window.axes
     ):
         return refused(_MISSES)
+    totals = {each.axis: each.before + each.after for each in pad.spec.active}
+    if window.op == "Conv" and any(
+        _outgrows_its_plan(window, slide, totals.get(axis, 0)) for axis, slide, _ in window.axes
+    ):
+        return refused(_PLANS_TOO_FEW)
     if _loses_the_shape(window):
         fault = f"may give a wrong shape once it is merged into the {window.op}"
         return Verdict(Status.CONDITIONAL, fault)
@@ -225,11 +255,13 @@ BACKEND = Backend(
     faults=_faults,
     limits=_limits,
     window_faults=_window_faults,
+    window_limits=_window_limits,
     runs_body=_runs_body,
     runs_functions=False,
     gate=Gate.INDEX,
     merged=_merged,
     float32_remainders=True,
+    divides_by_reciprocal=True,
     empty_gathers=False,
     faulty_in_widths=frozenset({"Abs"}),
     load=load,

@@ -30,7 +30,8 @@ _MEASURED = MeasuredRegion(
     transposed={1: Extent(32, 16, 32), 2: Extent(16, 8, 16)},
     pools={1: Extent(64, 64, 64), 2: Extent(64, 64, 64), 3: Extent(4, 4, 10)},
 )
-_LONGEST_MOVING_AVERAGE = 8
+_LONGEST_MAXIMUM, _LONGEST_STRIDED_MAXIMUM = 13, 5
+_ROWS = 8
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
 _FLOATS = ("float32", "float16")
 _OPERATORS = frozenset({"Concat", "Div", "Expand", "Gather", "Identity", "Pad", "Reshape", "Slice"})
@@ -62,7 +63,10 @@ def _merged(pad: Site, window: WindowSite) -> Verdict:
     if pad.fills != (0,) or window.op not in ("AveragePool", "Conv"):
         return RUNS
     within_reach = onnx_rules.pads_within(pad, window, lambda slide: slide.reach - 1)
-    if window.op == "Conv" and within_reach and not _spans(window, pad.shape):
+    goes_wrong = _spans(window, pad.shape) or any(
+        _passes_a_row(window, pad.shape[each.axis], each.widths) for each in pad.spec.active
+    )
+    if window.op == "Conv" and within_reach and not goes_wrong:
         return RUNS
     return Verdict(Status.WRONG, f"gives other numbers once it is merged into the {window.op}")
 
@@ -70,6 +74,23 @@ def _merged(pad: Site, window: WindowSite) -> Verdict:
 def _spans(window: WindowSite, shape: Sequence[Size]) -> bool:
     """Whether the kernel is as large as the data. It may then run as a product of matrices."""
     return all(is_zero(shape[axis] - slide.kernel) for axis, slide, _ in window.axes)
+
+
+def _passes_a_row(window: WindowSite, length: Size, widths: Sequence[Size]) -> bool:
+    """It seems to fold one axis into 8 rows, and to take each row's border from the next row."""
+    proves = window.sizes.proves
+    if len(window.slides) > 1 or proves(1, length % _ROWS):
+        return False
+    return not all(proves(_ROWS * width, length) for width in widths)
+
+
+def _window_limits(site: WindowSite) -> Verdict:
+    if site.follows_a_pad and (site.spec.active or site.dequantized):
+        return unmeasured("gives other numbers for some pads in front of such an operator")
+    is_short = any(site.sizes.proves(length + 1, slide.kernel) for _, slide, length in site.axes)
+    if is_short and not site.transposed:
+        return unmeasured("may fail on a kernel that is longer than the data")
+    return RUNS
 
 
 def _limits(site: Site) -> Verdict:
@@ -120,20 +141,33 @@ def _is_erratic(site: WindowSite) -> bool:
     over_three_axes = len(site.slides) > 2
     if site.transposed:
         return site.groups > 1
+    odd_stride = any(slide.stride.bit_count() > 1 for slide in site.slides)
+    if len(site.slides) > 1 and odd_stride and not _is_global_pool(site):
+        return True
     if site.is_pool:
-        skips_data = any(slide.stride > slide.kernel for slide in site.slides)
-        return site.op == "LpPool" or skips_data or _is_a_large_moving_average(site)
+        return _is_an_erratic_pool(site)
     if not site.strided:
         return False
+    if is_zero(site.shape[1] - 1):  # With one channel, a result may be infinite.
+        return True
     # A stride of 2 over a kernel of 1 is the shortcut of a ResNet, and showed no fault.
     skips_data = any(slide.stride > max(slide.kernel, 2) for slide in site.slides)
     return site.op == "QLinearConv" or over_three_axes or site.dilated or skips_data
 
 
-def _is_a_large_moving_average(site: WindowSite) -> bool:
-    """QNN's compiler may not finish on one. An average over all of the data showed no fault."""
-    is_large = any(slide.kernel > _LONGEST_MOVING_AVERAGE for slide in site.slides)
-    return site.op == "AveragePool" and is_large and not _spans(site, site.shape)
+def _is_global_pool(site: WindowSite) -> bool:
+    return site.is_pool and _spans(site, site.shape) and not site.spec.active
+
+
+def _is_an_erratic_pool(site: WindowSite) -> bool:
+    if site.op == "LpPool" or any(slide.stride > slide.kernel for slide in site.slides):
+        return True
+    if _is_global_pool(site):
+        return False
+    if site.op == "AveragePool":
+        return any(slide.stride < slide.kernel for slide in site.slides)
+    longest = _LONGEST_STRIDED_MAXIMUM if site.strided else _LONGEST_MAXIMUM
+    return any(slide.kernel > longest for slide in site.slides)
 
 
 def _has_trusted_padding(site: WindowSite, slide: Slide, length: Size) -> bool:
@@ -145,7 +179,10 @@ def _has_trusted_padding(site: WindowSite, slide: Slide, length: Size) -> bool:
     if slide.is_same and not proves(0 if site.is_pool else -1, slide.shortfall(length)):
         return False
     if not site.is_pool:
-        return all(proves(width, slide.reach - 1) for width in slide.stated(length))
+        widths = slide.stated(length)
+        if _passes_a_row(site, length, widths):
+            return False
+        return all(proves(width, slide.reach - 1) for width in widths)
     if not proves(slide.kernel, length) or (slide.is_same and slide.ceil_mode):
         return False
     rounds = slide.ceil_mode and not is_zero(slide.rounding(length))
@@ -159,7 +196,7 @@ def _has_trusted_maximum(site: WindowSite, slide: Slide, length: Size, rounds: b
     before, after = slide.stated(length)
     if slide.kernel % 2 == 0 and not is_zero(before):
         return False
-    if slide.stride == 2 and slide.kernel > 5 and not (is_zero(before) and is_zero(after)):
+    if slide.stride > 2 and not (is_zero(before) and is_zero(after)):
         return False
     if rounds and not (slide.rounds_up and proves(slide.late_start(length), -1)):
         return False
@@ -191,6 +228,7 @@ BACKEND = Backend(
     faults=_faults,
     limits=_limits,
     window_faults=_window_faults,
+    window_limits=_window_limits,
     runs_body=lambda node: falls_back(f"no {node.op_type} to run it in"),
     first_opset=7,
     operators=lambda site: _OPERATORS,

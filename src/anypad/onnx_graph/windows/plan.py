@@ -30,7 +30,9 @@ def plan_window(
         unknown = Verdict(Status.UNKNOWN, window.unread)
         return Plan(window, unknown, unknown)
     data_limit = acceptance.weigh(backend.limits(_data_of(site)))
-    limit = worst([data_limit, *setting_limits(window, facts, backend)])
+    limit = worst(
+        [data_limit, backend.window_limits(site), *setting_limits(window, facts, backend)]
+    )
     fault = backend.judge_window(site)
     unchanged = Plan(window, worst([fault, limit]), limit, remark=describe_ambiguities(site))
     if fault.runs:

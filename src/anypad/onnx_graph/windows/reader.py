@@ -14,12 +14,13 @@ from anypad.lowering.describe import widths_in_words
 from anypad.onnx_graph.analysis.walk import Analysis
 from anypad.onnx_graph.analysis.windows import POOLS, QUANTIZED, Slide, slides
 from anypad.onnx_graph.nodes import name_of, source_of
-from anypad.onnx_graph.reader import type_name
+from anypad.onnx_graph.reader import OWN_PAD, type_name
 from anypad.sizes.reals import NotUnderstood
 from anypad.sizes.symbols import SYMBOLS
 
 # A target may move a DequantizeLinear past these.
 _PASS_INTEGERS = ("Identity", "MaxPool", "Pad", "Relu", "Reshape", "Transpose", "Unsqueeze")
+_CONVERSIONS = ("Cast", "DequantizeLinear", "QuantizeLinear")
 # The inputs that hold the weights and the bias.
 _OPERAND_SLOTS = {
     "Conv": (1, 2),
@@ -68,6 +69,8 @@ class WindowSite:
     """Its data was integers, on which a target may run it instead."""
     zero_point: bool = False
     """Those integers may have a zero point other than 0."""
+    follows_a_pad: bool = False
+    """Its data comes from a Pad node, perhaps through a quantization."""
     feeds_others: bool = False
     """Another operator reads its result."""
     states_dilations: bool = False
@@ -189,6 +192,7 @@ def window_site(node: ir.Node, facts: Analysis) -> WindowSite:
         idle_indices=not any(value.uses() or value.is_graph_output() for value in node.outputs[1:]),
         dequantized=dequantizer is not None,
         zero_point=dequantizer is not None and _has_zero_point(dequantizer, facts),
+        follows_a_pad=_follows_a_pad(data),
         feeds_others=bool(node.outputs[0].uses()),
         states_dilations="dilations" in node.attributes,
         states_pads="pads" in node.attributes,
@@ -234,6 +238,13 @@ def _dequantizer(data: ir.Value) -> ir.Node | None:
     while node is not None and node.op_type in _PASS_INTEGERS and node.inputs and node.inputs[0]:
         node = node.inputs[0].producer()
     return node if node is not None and node.op_type == "DequantizeLinear" else None
+
+
+def _follows_a_pad(data: ir.Value) -> bool:
+    node = data.producer()
+    while node is not None and node.op_type in _CONVERSIONS and node.inputs and node.inputs[0]:
+        node = node.inputs[0].producer()
+    return node is not None and node.op_type == "Pad" and node.doc_string != OWN_PAD
 
 
 def _has_zero_point(dequantizer: ir.Node, facts: Analysis) -> bool:

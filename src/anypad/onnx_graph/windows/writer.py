@@ -33,14 +33,18 @@ class _Pad:
     fill: Fill
 
 
-def _with_named_widths(form: Form, old: WindowSite) -> tuple[Form, dict[Symbolic, Formula]]:
+def _with_named_widths(
+    form: Form, old: WindowSite, static_graph: bool
+) -> tuple[Form, dict[Symbolic, Formula]]:
     """Give each varying width of SAME a name, so that it cancels in the padded length.
 
     TVM adds two tensors only where it can see that their lengths are equal.
     """
     formulas, pads = {}, {}
     for (axis, slide, length), pad in zip(old.axes, form.front.axes, strict=False):
-        if slide.is_same and not is_known(pad.before):
+        # Past that stride the name needs a product of sizes, which cannot be read back.
+        is_worth_it = static_graph or slide.stride <= slide.reach
+        if slide.is_same and is_worth_it and not is_known(pad.before):
             before = unknown("width", 0, slide.reach // 2)
             formulas[before] = Formula(slide.same_before(length))
             pads[pad] = AxisPad(axis, before, slide.reach - 1 - before)
@@ -59,7 +63,7 @@ class FormWriter:
         assert window.node.inputs[0] is not None
         self._node, self._data, self._old = window.node, window.node.inputs[0], window.site
         self._facts, self._backend = facts, backend
-        form, formulas = _with_named_widths(form, self._old)
+        form, formulas = _with_named_widths(form, self._old, backend.static_graph)
         self._form = form
         nearest = nearest_origins(self._data, self._old.shape, facts.origins)
         self._origins: Origins = ChainMap(formulas, nearest)  # type: ignore[arg-type]
