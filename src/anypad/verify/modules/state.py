@@ -107,14 +107,20 @@ class _Probe:
             return None
         self._snapshot.restore()
         self._run(call)
+        variables = {}
         for change in varying:
             if change.variable is None:
                 return change
-            change.variable.set(_Tripwire(change))
+            variables[change.variable] = change.variable.get(), change
+        for variable, (_, change) in variables.items():
+            variable.set(_Tripwire(change))
         try:
             return None if _same(first, self._run(call)) else varying[0]
         except _Tripped as tripped:
             return tripped.change
+        finally:  # Outside the module, a snapshot puts back only what holds numbers.
+            for variable, (value, _) in variables.items():
+                variable.set(value)
 
     def _remembers_a_size(self, call: Call, first: Outputs) -> bool:
         """Whether a call depends on an earlier one's size, as with a mask that is made once."""
