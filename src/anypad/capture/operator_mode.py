@@ -14,6 +14,7 @@ from anypad.capture.branches import unrepeatable
 from anypad.capture.dims import Sizes, expression
 from anypad.capture.operators import operator_name
 from anypad.capture.session import Session
+from anypad.capture.shared_memory import MAY_COPY
 from anypad.capture.substitutes import substitute
 from anypad.capture.symbolic_pads import closed_widths, from_start
 
@@ -86,6 +87,8 @@ class Operators(TorchFunctionMode):
             # It is contiguous in the example alone, so the program has to copy it.
             layout = {"memory_format": torch.contiguous_format, **kwargs}
             result = self._run("clone", torch.clone, args[:1], layout)
+        if name in MAY_COPY and args:
+            session.shared_memory.note(args[0], result)
         if hooks.is_in_place(name, kwargs):
             self._note_writes(kwargs.get("out") if "out" in kwargs else [*args, kwargs][0])
         if follows:

@@ -1,7 +1,7 @@
 """An exported program, with what is known of its sizes."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,8 @@ class Captured:
     program: ExportedProgram
     guards: Guards
     merged: tuple[Merged, ...] = ()
+    unseen_branches: Callable[[], list[hooks.Expr]] = list
+    """Gives the conditions on which the eager module may branch, though the program does not."""
 
     @property
     def sizes(self) -> Sizes:

@@ -17,6 +17,7 @@ from anypad.capture.branches.paths import Refused
 from anypad.capture.dims import Sizes
 from anypad.capture.hooks import Expr
 from anypad.capture.scalar_tensors import Scalars
+from anypad.capture.shared_memory import SharedMemory
 from anypad.capture.state import Snapshot
 from anypad.capture.state.snapshot import names_in
 
@@ -41,7 +42,12 @@ class Session:
     snapshot: Snapshot
     banned: frozenset[str]
     """Lines whose merge went wrong in an earlier attempt."""
+    hidden: bool = False
+    """Whether a model that asks if it is being captured is told that it is not."""
+    was_asked: bool = False
+    """Whether the model has asked that."""
     aliasing: Aliasing = field(default_factory=Aliasing)
+    shared_memory: SharedMemory = field(default_factory=SharedMemory)
     merged: list[Merged] = field(default_factory=list)
     changed: bool = False
     """Whether the graph differs from torch's own by now."""

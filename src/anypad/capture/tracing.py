@@ -1,6 +1,7 @@
 """Run `torch.export.export`, with branches on sizes merged and every assumption recorded."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -77,8 +78,14 @@ class _Plan:
     """Whether torch takes its path for any size, even if the example allows a special one."""
     tidy: bool = False
     inputs_only: bool = False
+    hidden: bool = False
+    """Whether the model is told that it runs eagerly. Such an attempt ends with no program."""
     banned: frozenset[str] = frozenset()
     """The lines that are not merged, and the buffers that are not read as sizes."""
+
+
+class _Seen(BaseException):
+    """The model has run, and no program is wanted."""
 
 
 class _Attempt:
@@ -115,7 +122,26 @@ class _Attempt:
         session.sizes.follow_torch()
         if session.changed:
             remove_unused_sizes(program)
-        return Captured(program, session.guards, tuple(session.merged))
+        unseen = functools.partial(self._unseen_branches, session, args, kwargs, options)
+        return Captured(program, session.guards, tuple(session.merged), functools.cache(unseen))
+
+    def _unseen_branches(self, session: Session, *call: Any) -> list[hooks.Expr]:
+        conditions = list(session.shared_memory.conditions(session.sizes))
+        if session.was_asked and session.sizes.axes:
+            conditions += self._eager_branches(*call)
+        known = (each for each in conditions if each.free_symbols and session.sizes.knows(each))
+        return list(dict.fromkeys(known))
+
+    def _eager_branches(self, *call: Any) -> list[hooks.Expr]:
+        """Code behind `if not is_compiling():` may branch on sizes too."""
+        eager = _Attempt(self._module, self._shapes, replace(self._plan, hidden=True), self._given)
+        # That code need not be capturable, so what it showed before an error has to serve.
+        with contextlib.suppress(Exception, Retry, _Seen), torch.no_grad():
+            eager.run(*call)
+        if eager._session is None:
+            return []
+        cases = [case for each in eager._session.merged for case in each.cases]
+        return cases + [each.condition for each in eager._session.guards.branches()]
 
     def more_cautious(self, error: Exception) -> _Plan | None:
         """What to try after a failure. The last plan is torch's own capture, watched."""
@@ -136,6 +162,8 @@ class _Attempt:
         with self._watching(snapshot, args, kwargs) as session:
             result = () if self._plan.inputs_only else call(*args, **kwargs)
             session.aliasing.read((result, args, kwargs, list(self._module.buffers())))
+        if self._plan.hidden:
+            raise _Seen
         session.aliasing.check_containers()
         changed_size = session.scalars.rewritten(stored_sizes(self._module))
         if changed_size is not None:
@@ -160,7 +188,8 @@ class _Attempt:
         for name, tensor in stored_sizes(module).items():
             if name in self._stored:
                 scalars.store(name, tensor, self._stored[name])
-        self._session = session = Session(guards.sizes, guards, scalars, snapshot, plan.banned)
+        session = Session(guards.sizes, guards, scalars, snapshot, plan.banned, plan.hidden)
+        self._session = session
         with contextlib.ExitStack() as stack:
             stack.enter_context(session.running())
             if plan.rewrites:

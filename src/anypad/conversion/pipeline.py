@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch.export import ExportedProgram
 
 from anypad.capture import source_lines
@@ -52,7 +53,7 @@ def of_module(
         dynamic_shapes = as_dims(module, args, dict(kwargs or {}), dynamic_shapes)
 
     def capture_at(args: Any, kwargs: Any, given: Sequence[Expr] = ()) -> Source:
-        with explained():
+        with explained(), torch.no_grad():  # as the module runs when it is compared
             captured = capture(module, args, kwargs, dynamic_shapes, {}, tidy=True, given=given)
         examples = Examples(captured, (args, kwargs or {}))
         announce_state(captured, examples, module)

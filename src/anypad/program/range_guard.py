@@ -1,6 +1,5 @@
 """Make a captured program refuse the sizes outside its range, and give that range as data."""
 
-import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -15,6 +14,7 @@ from anypad.capture.dims import Sizes
 from anypad.capture.hooks import Expr, pytree
 from anypad.capture.programs import Captured, input_nodes
 from anypad.sizes import input_checks
+from anypad.sizes.boxes import box_around_example
 from anypad.sizes.emit import emit
 from anypad.sizes.evaluate import Untabulated
 from anypad.sizes.input_checks import Check, Length, Operation, Term
@@ -27,7 +27,7 @@ STORED_AS = "anypad_ranges"
 
 _TORCH_CHECKS_FROM = 3
 _MOST_OPERATIONS = 64
-"""The limit for one assumption. A longer one is announced, but not checked as the model runs."""
+"""The limit for the check of one assumption."""
 
 
 def fed_inputs(program: ExportedProgram) -> list[fx.Node]:
@@ -59,7 +59,7 @@ def checks_of(
         for length, sizes in inputs.ranges
         if plain_ranges or sizes.multiple > 1
     ]
-    assumptions = _assumptions(captured, inputs.symbols)
+    assumptions = (Check(_term(each, inputs.symbols), words) for each, words in relied_on(captured))
     return list(dict.fromkeys([*filter(None, ranges), *inputs.equalities, *assumptions]))
 
 
@@ -76,6 +76,25 @@ def can_check(captured: Captured, condition: Expr) -> bool:
     except Untabulated:
         return False
     return True
+
+
+def relied_on(captured: Captured) -> Iterator[tuple[Expr, str]]:
+    """What the capture relied on beyond the declared sizes, as conditions with their messages.
+
+    One that is too long, or computes in floats, gives way to ranges in which it is proved.
+    """
+    guards, sizes = captured.guards, captured.sizes
+    assumed = [doubt.condition for doubt in guards.doubts()]
+    for condition in dict.fromkeys([*assumed, *guards.limits()]):
+        if not condition.free_symbols:
+            continue
+        if sympy.count_ops(condition) <= _MOST_OPERATIONS and can_check(captured, condition):
+            yield condition, f"the model is right only where {sizes.words(condition)}"
+            continue
+        box = box_around_example(condition, sizes.domain.spans)
+        # A limit leaves the report ok, so no size that meets it may be refused.
+        if box.free_symbols and (condition in assumed or sizes.domain.proves(box)):
+            yield box, f"the model is known to be right only where {sizes.words(box)}"
 
 
 def guarded(captured: Captured) -> ExportedProgram:
@@ -189,17 +208,6 @@ def _range_of(sizes: Sizes, symbol: Expr, scale: int = 1, offset: int = 0) -> Ra
 def _solved(length: Length, scale: int, offset: int) -> Term:
     term: Term = Operation("sub", length, offset) if offset else length
     return term if scale == 1 else Operation("floordiv", term, scale)
-
-
-def _assumptions(captured: Captured, symbols: Mapping[Expr, Term]) -> Iterator[Check]:
-    """What the capture relied on beyond the declared sizes, where that is cheap to check."""
-    guards = captured.guards
-    conditions = [*(doubt.condition for doubt in guards.doubts()), *guards.limits()]
-    for condition in dict.fromkeys(conditions):
-        if condition.free_symbols and sympy.count_ops(condition) <= _MOST_OPERATIONS:
-            with contextlib.suppress(Untabulated):  # It computes in floats.
-                words = f"the model is right only where {captured.sizes.words(condition)}"
-                yield Check(_term(condition, symbols), words)
 
 
 def _term(expr: Expr, symbols: Mapping[Expr, Term]) -> Term:

@@ -29,6 +29,7 @@ from anypad.capture.state.values import ATOMS
 from anypad.core.peers import top_package
 
 KEYED = (dict, collections.OrderedDict, collections.defaultdict, set, frozenset)
+_CAPTURE_FLAGS = ("is_compiling", "is_exporting")
 # Keyed by `id`, since code objects of two files can be equal.
 _REWRITTEN: dict[int, CodeType | None] = {}
 
@@ -37,6 +38,10 @@ def route(session: Session, function: Any, runtime: ModuleType) -> Any:
     replacement = number_functions.replacement(function)
     if replacement is not None:
         return partial(replacement, session, function)
+    if _asks_about_capture(function):
+        session.was_asked = True
+        if session.hidden:
+            return _no
     if session.arm is not None:
         return _route_in_arm(session, session.arm.path, function, runtime)
     if unrepeatable.is_source(function):
@@ -54,7 +59,8 @@ def route(session: Session, function: Any, runtime: ModuleType) -> Any:
     if isinstance(function, torch.nn.Module):
         adopt(session, function, runtime)
     followed = _followed(function, runtime)
-    if session.merged and _is_torchs(function):
+    is_attention = function is torch.nn.functional.scaled_dot_product_attention
+    if is_attention or (session.merged and _is_torchs(function)):
         return partial(number_functions.with_plain_flags, session, followed)
     return followed
 
@@ -242,6 +248,15 @@ def _call_pure(path: Path, function: Callable[..., Any], /, *args: Any, **kwargs
 
 def _is_torchs(function: Any) -> bool:
     return top_package(function) == "torch" and not isinstance(function, type)
+
+
+def _asks_about_capture(function: Any) -> bool:
+    is_named = isinstance(function, FunctionType) and function.__name__ in _CAPTURE_FLAGS
+    return is_named and _is_torchs(function)
+
+
+def _no() -> bool:
+    return False
 
 
 def _nothing(*_: Any, **__: Any) -> None:

@@ -4,15 +4,25 @@ Each rule takes an `Editor` and a node's arguments by name. It returns the node'
 None if the node can stay.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any
+
+from torch import fx
 
 from anypad.capture import hooks
 from anypad.capture.programs import Captured, graphs_of, nodes_of
 from anypad.program.editing import Editor, editable
-from anypad.program.rewrites import adaptive_pools, layouts, resizes
+from anypad.program.rewrites import adaptive_pools, layouts, resizes, splits
+
+
+def _item(editor: Editor, node: fx.Node, given: dict[str, Any]) -> Any:
+    return adaptive_pools.maximum(editor, node, given) or splits.part(editor, node, given)
+
 
 RULES: dict[Any, Callable[..., Any]] = resizes.RULES | adaptive_pools.RULES | layouts.RULES
+RULES[operator.getitem] = _item
+_WITH_ITEMS = (*adaptive_pools.MAXIMA, *splits.SPLITS)
 
 
 def rewritten(captured: Captured) -> Captured:
@@ -28,7 +38,7 @@ def rewritten(captured: Captured) -> Captured:
                 if result is not None:
                     editor.replace(result)
             for node in reversed(graph.nodes):
-                if node.target in adaptive_pools.MAXIMA and not any(n.users for n in node.users):
+                if node.target in _WITH_ITEMS and not any(n.users for n in node.users):
                     for unused in (*node.users, node):
                         graph.erase_node(unused)
             graph.owning_module.recompile()

@@ -27,7 +27,7 @@ def _average(editor: Editor, node: fx.Node, given: dict[str, Any]) -> Any:
     return x
 
 
-def _maximum(editor: Editor, node: Any, given: dict[str, Any]) -> Any:
+def maximum(editor: Editor, node: Any, given: dict[str, Any]) -> Any:
     """torch's operator also gives indices, so this is a rule for the node that takes its values."""
     pool, item = node.args
     if getattr(pool, "target", None) not in MAXIMA or item != 0:
@@ -67,4 +67,4 @@ def _windows(editor: Editor, x: fx.Node, axis: int, count: Any) -> tuple[Any, An
     return windows, call(_aten.le.Tensor, places, limits), widths
 
 
-RULES = {**dict.fromkeys(_AVERAGES, _average), operator.getitem: _maximum}
+RULES = dict.fromkeys(_AVERAGES, _average)

@@ -25,6 +25,8 @@ _LINEAR = [
     _aten.upsample_trilinear3d.vec,
 ]
 _FINEST_EXACT_FACTOR = 64
+RATIO_OF_LENGTHS = "ratio_of_lengths"
+"""The key that marks the `meta` of a division whose last bit matters."""
 
 
 def _nearest(editor: Editor, node: fx.Node, given: dict[str, Any]) -> Any:
@@ -36,7 +38,9 @@ def _nearest(editor: Editor, node: fx.Node, given: dict[str, Any]) -> Any:
     for axis in axes:
         positions, scale = _positions_and_scale(editor, x, given, axis)
         if centred:
+            # Without `abs`, OpenVINO multiplies the sum out, which rounds differently.
             positions = editor.call(_aten.add.Tensor, positions, 0.5)
+            positions = editor.call(_aten.abs.default, positions)
         x = _gather(editor, x, axis, editor.call(_aten.mul.Tensor, positions, scale))
     return x
 
@@ -164,7 +168,9 @@ def _positions_and_scale(
         editor.cast(editor.scalar(length, x), torch.float32)
         for length in (editor.length(x, axis), count)
     )
-    return positions, editor.call(_aten.div.Tensor, old, new)
+    scale = editor.call(_aten.div.Tensor, old, new)
+    scale.meta[RATIO_OF_LENGTHS] = True
+    return positions, scale
 
 
 def _gather(editor: Editor, x: fx.Node, axis: int, source: fx.Node) -> Any:

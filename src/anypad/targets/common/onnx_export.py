@@ -27,7 +27,9 @@ from anypad.onnx_graph.protos import required_inputs
 from anypad.onnx_graph.range_guard import Guard
 from anypad.program import decompose, integer_sizes
 from anypad.program.attention_layout import with_plain_attention
-from anypad.program.range_guard import StoredRanges, can_check, checks_of, fault_of, fed_inputs
+from anypad.program.empty_rows import with_empty_rows_as_zeros
+from anypad.program.exact_quotients import with_exact_quotients
+from anypad.program.range_guard import StoredRanges, checks_of, fault_of, fed_inputs, relied_on
 from anypad.sizes.input_checks import Check
 from anypad.targets.common import onnx_doubles
 from anypad.targets.common.errors import refusal
@@ -104,12 +106,9 @@ def _checks_of_regions(source: Source, names: Sequence[str]) -> Iterator[Check]:
     """What each region's capture relies on, for the sizes that belong to that region."""
     earlier = sympy.false
     for region in source.regions:
-        guards = region.source.captured.guards
-        for condition in (*(doubt.condition for doubt in guards.doubts()), *guards.limits()):
+        for condition, words in relied_on(region.source.captured):
             holds = earlier | ~region.condition | condition
-            if condition.free_symbols and can_check(source.captured, holds):
-                words = f"the model is right only where {guards.sizes.words(condition)}"
-                yield Check(fault_of(source.captured, holds, names), words)
+            yield Check(fault_of(source.captured, holds, names), words)
         earlier |= region.condition
 
 
@@ -157,7 +156,9 @@ def _export(source: Source, options: dict[str, Any]) -> tuple[files.Loaded, Guar
     captured = source.captured
     with captured.converting(), quick_export():
         plain = decompose.decomposed(integer_sizes.without_floats(captured), RULES)
-        program = with_plain_attention(plain.program)
+        if source.target.backend().divides_by_reciprocal:
+            plain = with_exact_quotients(plain)
+        program = with_plain_attention(with_empty_rows_as_zeros(plain).program)
         table = onnx_doubles.TRANSLATIONS | (options.pop("custom_translation_table", None) or {})
         # The exporter writes `//` of sizes as a division that rounds toward zero.
         divisions = (node for node in nodes_of(program) if node.target is operator.floordiv)
@@ -171,7 +172,7 @@ def _export(source: Source, options: dict[str, Any]) -> tuple[files.Loaded, Guar
                 custom_translation_table=table,
                 **(options | {"optimize": False} if in_doubles else options),
             )
-        except torch.onnx.OnnxExporterError as error:
+        except (torch.onnx.OnnxExporterError, ir.passes.PassError) as error:
             raise refusal("torch's ONNX exporter", error, program) from error
         if in_doubles:
             decomposed = replace(captured, program=exported.exported_program)

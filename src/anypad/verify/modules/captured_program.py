@@ -37,7 +37,8 @@ def announce_faults(captured: Captured, module: torch.nn.Module, args: Any, kwar
 def _difference(captured: Captured, examples: Examples, module: torch.nn.Module) -> str:
     """How the program differs from the module on some path, or at size 0 or 1. Empty if not."""
     spans = captured.sizes.domain.spans.values()
-    if not captured.merged and all(span.low > 1 for span in spans):
+    branches = captured.merged or captured.unseen_branches()
+    if not branches and all(span.low > 1 for span in spans):
         return ""
     reference = CapturedReference(captured, examples, module)
     with Worker(time_limit=1) as unused, preserved(module):

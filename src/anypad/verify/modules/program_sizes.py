@@ -24,6 +24,7 @@ def space_of(captured: Captured) -> Space:
     space, nodes = space_of_inputs(captured), nodes_of(captured.program)
     shapes = list({_lengths(captured, node) for node in nodes})
     branches = list(dict.fromkeys(merged.cases for merged in captured.merged))
+    branches += [(condition, ~condition) for condition in captured.unseen_branches()]
     cases = [
         *(case for node in nodes for case in _cases_of(captured, node)),
         *(case for expr in itertools.chain(*branches, *shapes) for case in _choices_in(expr)),
