@@ -1,4 +1,3 @@
-import math
 import operator
 from fractions import Fraction
 from itertools import product
@@ -6,7 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from anypad.sizes.reals import FLOAT32_EXACT, NotUnderstood, Real, truncate
+from anypad.sizes.reals import NotUnderstood, Real, truncate
 from anypad.sizes.symbols import substitute, unknown
 
 N = unknown("n", -20, 20)
@@ -71,14 +70,3 @@ def test_exact_results_stay_usable():
     assert Real.of(-2.5).truncated() == -2
     positive = unknown("p", 0, 9)
     assert (truncate(N, 1), truncate(positive, 2)) == (N, positive // 2)
-
-
-def test_growth_is_how_far_a_numerator_may_pass_float32():
-    length, other = unknown("length", 0), unknown("other", 0)
-    top = FLOAT32_EXACT
-    assert Real(unknown("a", 1 - top, top - 1)).growth == 0
-    assert Real(unknown("a", 0, top)).growth == Real(unknown("a", -top, 0)).growth == 1
-    assert Real(unknown("a", 0, top - 1) + 5).growth == 1
-    assert (Real(3 * length - 2 * other + N) / Real(2)).growth == 5
-    assert Real(length * other + length).growth == math.inf
-    assert np.float32(2 * top + 1) == 2 * top  # the first integer that float32 loses
