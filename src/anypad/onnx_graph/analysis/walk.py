@@ -176,6 +176,8 @@ class Analysis:
                 fact.disputed = disputed or (inexact and node.op_type in DISPUTED)
                 if value in self._wanted and fact.constant is None:
                     self._trace(node, inputs, fact)
+                elif value in self._wanted and not self.fixed_inputs:
+                    _trace_large_division(node, inputs, fact)
                 self._record(value, fact)
 
     def _outputs(self, node: ir.Node, inputs: list[Fact | None]) -> list[Fact]:
@@ -389,3 +391,12 @@ def _body_inputs(node: ir.Node, body: ir.Graph, inputs: list[Fact | None]) -> li
                 )
         return facts
     return [Fact() for _ in body.inputs]
+
+
+def _trace_large_division(node: ir.Node, inputs: list[Fact | None], result: Fact) -> None:
+    """A declared size makes a constant of a value that the target still computes as it runs."""
+    used = [] if node.op_type in ("Shape", "Size") else [fact for fact in inputs if fact]
+    divides = node.op_type in ("Div", "Mod") and result.dtype in INTEGER_TYPES
+    is_large = divides and not stays_small(used[0])
+    if is_large or any(LARGE_DIVISION in fact.operators for fact in used):
+        result.operators |= {LARGE_DIVISION}
