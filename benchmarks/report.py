@@ -79,36 +79,45 @@ def _arrays(results: Results) -> str:
 
 
 def _layers(results: Results) -> str:
-    columns = [
-        [times["peer"] / times[ours] for times in found.values()]
-        for ours in ("anypad", "drop-in")
-        for found in results.values()
-    ]
+    def leads(ours: str) -> list[list[float]]:
+        return [[t["peer"] / t[ours] for t in found.values()] for found in results.values()]
+
+    columns, drop_in = leads("anypad"), [lead for column in leads("drop-in") for lead in column]
     rows = [
         [net.name, net.describe(), *(ratio(column[i]) for column in columns)]
         for i, net in enumerate(NETWORKS)
     ]
-    head = ["Network", "Layer", *_each("`anypad.pad`", results), *_each("Drop-in", results)]
-    return table(head, [*rows, ["**Mean**", "", *map(_mean, columns)]])
+    head = ["Network", "Layer", *_each("Speed-up", results)]
+    return (
+        f"{table(head, [*rows, ['**Mean**', '', *map(_mean, columns)]])}\n\n"
+        f"For `anypad.compat.torch.pad` the mean is {ratio(geometric_mean(drop_in))}, "
+        f"and the worst is {ratio(min(drop_in))}."
+    )
 
 
 def _borders(results: Results) -> str:
-    rows = []
-    for threads, found in results.items():
-        kinds = {
-            f"{kind.capitalize()}, {_threads(threads)}": [net[kind] for net in found["networks"]]
-            for kind in ("training", "inference")
-        }
-        kinds[f"Dilation 256, {_threads(threads)}"] = [found["dilation"]]
-        rows += [_over_zeros(title, costs) for title, costs in kinds.items()]
-    rows.append(_over_zeros("Memory kept", [net["memory"] for net in results[1]["networks"]]))
-    head = ["Over zeros", "anypad", "torch's `padding_mode`", "anypad over torch, at worst"]
-    return table(head, rows)
+    kinds = ("training", "inference")
+    columns = [[net[kind] for net in r["networks"]] for kind in kinds for r in results.values()]
+    rows = [
+        [net.name, *(_over_zeros(column[i]) for column in columns)]
+        for i, net in enumerate(NETWORKS)
+    ]
+    rows.append(["**Mean**", *(f"**{_over_zeros(*column)}**" for column in columns)])
+    head = ["Network", *(title for kind in kinds for title in _each(kind.capitalize(), results))]
+    memory = _over_zeros(*(net["memory"] for net in results[1]["networks"]))
+    return (
+        f"{table(head, rows)}\n\nThe memory that autograd keeps is {memory}. On one thread, a 3x3 "
+        f"convolution of a 28x28 image with a dilation of 256 takes "
+        f"{_over_zeros(results[1]['dilation'])}."
+    )
 
 
-def _over_zeros(title: str, costs: list[Times]) -> list[str]:
-    means = [geometric_mean(c[who] / c["zeros"] for c in costs) for who in ("anypad", "peer")]
-    return [title, *map(ratio, means), ratio(max(c["anypad"] / c["peer"] for c in costs))]
+def _over_zeros(*costs: Times) -> str:
+    """anypad's mean, and torch's in brackets."""
+    ours, theirs = (
+        geometric_mean(c[who] / c["zeros"] for c in costs) for who in ("anypad", "peer")
+    )
+    return f"{ratio(ours)} ({ratio(theirs)})"
 
 
 def _duels(title: str, results: Results) -> str:
