@@ -135,6 +135,21 @@ def test_a_value_that_the_first_size_decides_is_state():
     assert "keeps state in 'length'" in doubts[0] and module.length is None
 
 
+def test_a_hook_that_the_first_call_installs_is_no_state():
+    class Capturing(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner, self.is_hooked = nn.Tanh(), False
+
+        def forward(self, x):
+            if not self.is_hooked:
+                self.inner.register_forward_hook(lambda module, args, y: y * 2)
+                self.is_hooked = True
+            return self.inner(x)
+
+    assert_right(Capturing(), 12, low=2, high=14)
+
+
 def test_a_cache_or_a_record_is_no_state_and_keeps_no_stand_in():
     @functools.cache
     def ramp(length):

@@ -68,13 +68,13 @@ class _Probe:
         after_two = _values(changes)
         self._first_call(self._sizes, turn=1)
         after_other_data = _values(changes)
-        varying = [
-            change
-            for change, one, *others in zip(
-                changes, after_one, after_two, after_other_data, strict=True
-            )
-            if not all(same_values(one, other) for other in others)
-        ]
+        varying = []
+        values = zip(changes, after_one, after_two, after_other_data, strict=True)
+        for change, one, two, other in values:
+            # A hook that a first call installs gets a new number in each fresh run.
+            follows_data = not callable(one) and not same_values(one, other)
+            if follows_data or not same_values(one, two):
+                varying.append(change)
         if not _same(first, second):
             return (varying or changes)[0]
         read = self._read_by_next_call(call, first, varying)
