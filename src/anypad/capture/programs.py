@@ -30,10 +30,12 @@ class Captured:
     def converting(self) -> Iterator[None]:
         """A converter traces the program again, and what that assumes counts too."""
         guards = self.guards
+        # At a fixed length, more converters take an unrolled recurrence than a loop.
+        loops = hooks.looping_recurrences if self.sizes.axis_of else contextlib.nullcontext
         with (
             hooks.exclusive(),
             hooks.outside_inference_mode(),
-            hooks.looping_recurrences(),
+            loops(),
             guards.watching(),
             guards.inside(RETRACING),
         ):

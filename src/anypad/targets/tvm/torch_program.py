@@ -1,5 +1,6 @@
 """Import a torch program into TVM, with anypad's converters for its pads and its sizes."""
 
+import math
 from functools import cache, partial
 from typing import Any
 
@@ -86,6 +87,7 @@ def _converters(
         "div.Tensor_mode": partial(own.quotient, stock["div.Tensor_mode"]),
         "index_select.default": partial(own.index_select, stock["index_select.default"]),
     }
+    table["full.default"] = partial(own.full, table["full.default"])
     names = (target.__name__ for target in (*PADS, *PIECES))
     return table | {name: partial(own.piece, table.get(name)) for name in names}
 
@@ -109,6 +111,15 @@ class _Converters:
             return other(node)
         pad = pads[node]
         return None if pad is None else self.pad(pad, node)
+
+    def full(self, other: Converter, node: Any) -> Expr:
+        """TVM's fails on an infinity or a NaN."""
+        size, number = node.args[:2]
+        if not isinstance(number, float) or math.isfinite(number):
+            return other(node)
+        shape = [self._scope.values[n] if isinstance(n, fx.Node) else n for n in size]
+        filled = relax.op.broadcast_to(_fill(number, node), relax.ShapeExpr(shape))
+        return self._scope.builder.emit(filled)
 
     def index_select(self, stock: Converter, node: Any) -> Expr:
         """TVM's checks no bound, and no index is in bounds once a dynamic axis is empty."""
