@@ -69,6 +69,36 @@ def test_one_file_is_right_at_every_size_on_a_target_of_fixed_shapes(target):
     assert "Refused, as it should be: time=3; time=25." in report.notes
 
 
+class Backwards(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rnn = nn.LSTM(2, 2, bidirectional=True)
+
+    def forward(self, x):
+        return self.rnn(x.permute(2, 0, 1))[0].softmax(0)
+
+
+class Attending(nn.Module):
+    def forward(self, x):
+        heads = x.mT.unflatten(-1, (2, 1)).transpose(1, 2)
+        return nn.functional.scaled_dot_product_attention(heads, heads * 2, heads + 1)
+
+
+@pytest.mark.parametrize(
+    ("target", "module"),
+    [
+        ("tvm", Backwards),  # It is unrolled, and its fills are not finite.
+        ("ncnn", Attending),  # Its mask is added to the scores.
+        ("ort-qnn", lambda: nn.AdaptiveAvgPool1d(1)),  # No length can show a refusal, and no NaN.
+    ],
+)
+def test_what_a_target_needs_written_its_own_way(target, module):
+    torch.manual_seed(0)
+    example, shapes = (torch.randn(1, 2, 3),), ({2: Dim("time", min=2, max=4)},)
+    report = anypad.convert(module(), example, target, dynamic_shapes=shapes, static=True).report
+    assert report.ok and "Refused, as it should be: time=1; time=5." in report.notes
+
+
 def test_verification_sees_padding_that_leaks(monkeypatch):
     monkeypatch.setattr("anypad.program.masking.rules.windows._overhanging", lambda *_: [])
     with pytest.warns(anypad.PadWarning):

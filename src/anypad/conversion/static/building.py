@@ -24,7 +24,7 @@ from anypad.verify.worker import Failure, Worker
 
 _CANNOT_FAIL = (
     "The target cannot stop at a value of an input. For lengths outside the range, each float of "
-    f"the results is NaN and each integer is {REFUSED}."
+    f"the results is NaN (over 65,504 on a device with no NaN), and each integer is {REFUSED}."
 )
 _IN_FLOATS = (
     "The target has no integers, so `lengths` holds floats, and a mask multiplies. The padding "
@@ -162,4 +162,5 @@ class StaticBuilt(Built):
 
 
 def _is_marked(y: NDArray[Any]) -> bool:
-    return bool(y.dtype == bool or np.all((y != y) | (y == REFUSED)))
+    """QNN reads the bits of a 16-bit NaN as a number past that type's largest."""
+    return bool(y.dtype == bool or np.all((y == REFUSED) | ~(y <= np.finfo(np.float16).max)))

@@ -70,7 +70,10 @@ class FixedShapes:
         example = [_like(node.meta["val"], shape) for node, shape in pairs]
         columns = [[int(axis.extent.xreplace(sizes)) for axis in self.lengths.columns]]
         example.append(torch.tensor(columns, dtype=self.lengths_type, device=example[0].device))
-        return torch.export.export(fx.GraphModule(root, graph), tuple(example))
+        try:
+            return torch.export.export(fx.GraphModule(root, graph), tuple(example))
+        except PadError as error:  # torch adds a dump of the node to its message.
+            raise PadError(str(error).partition("\n")[0]) from None
 
     def _run(
         self, module: nn.Module, sizes: Mapping[Expr, int], *tensors: Tensor

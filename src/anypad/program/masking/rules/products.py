@@ -103,6 +103,8 @@ def attention(b: Builder, call: Call) -> Value:
     # A causal query sees no key after its own position, so none in the padding.
     if key.padded([-2]) and not (causal and b.proves(b.extent(query, -2) <= b.extent(key, -2))):
         mask, causal = _without_padded_keys(b, query, key, mask, causal), False
+    if mask is not None and not b.style.integers:
+        mask = _as_scores(b, mask, query, key)
     operands = [query, b.fill(key, [-2]), b.fill(value, [-2])]
     if call["dropout_p"]:
         operands[0] = b.batched(query)
@@ -117,6 +119,16 @@ def attention(b: Builder, call: Call) -> Value:
         data = data.unflatten(0, (b.samples, b.capacity(leading[0])))
     layouts = (*leading, query.layouts[-2], value.layouts[-1])
     return Value(data, layouts, call.dtype, operands[0].batched)
+
+
+def _as_scores(b: Builder, mask: Value, query: Value, key: Value) -> Value:
+    """A target with no booleans adds the mask to the scores, and does not broadcast its rows."""
+    mask = b.raised(mask, query.rank)
+    if mask.dtype is torch.bool:
+        data = torch.where(mask.data, 0.0, b.lowest(query.dtype))
+        mask = Value(data, mask.layouts, query.dtype)
+    layouts = (*mask.layouts[:-2], query.layouts[-2], key.layouts[-2])
+    return Value(mask.data.expand([b.capacity(each) for each in layouts]), layouts, mask.dtype)
 
 
 def _folded(b: Builder, x: Value, first: Layout) -> Data:
