@@ -33,12 +33,6 @@ class Layout(NamedTuple):
     is_aligned: bool
 
 
-def try_launch(device_index: int) -> None:
-    """Raises unless Triton works here. It needs a C compiler, Python's headers and a cache."""
-    x = torch.empty(2, dtype=torch.float32, device=torch.device("cuda", device_index))
-    pad_into(x, PadSpec((AxisPad(0, 0, 1, "edge"),)), (), x.new_empty(3))
-
-
 def layout_of(x: torch.Tensor) -> Layout:
     address = x.data_ptr()
     # The view of a tensor that has no memory has its offset as its address.
@@ -95,7 +89,9 @@ def forward(x: Layout, spec: PadSpec, fills: tuple[int, ...], strides: tuple[int
         )
         # An axis that copies or only crops may come without a fill.
         sides += [fills[slot] if slot < len(fills) else 0 for slot in axis.pad.fills]
-    return walk.launch(gpu_kernels.pad, BITS[x.dtype.itemsize], tuple(axes), tuple(sides))
+    words = BITS[x.dtype.itemsize]
+    launch = walk.launch(gpu_kernels.pad, words, tuple(axes), tuple(sides))
+    return lambda x, out: launch(x.view(words), out.view(words))
 
 
 @lru_cache(maxsize=1024)
@@ -193,16 +189,10 @@ class _Walk:
             compiled = _compiled(kernel, dtype, device, constants, warps)
             run = compiled[-(-count // block), 1, 1]
         arguments = count, axes, *fills, *constants
-        if compiled is kernel:  # in Triton's interpreter
-            return lambda source, out: run(source.view(dtype), out.view(dtype), *arguments)
-        device_index = device.index
 
         def launch(source: torch.Tensor, out: torch.Tensor) -> None:
-            if torch.cuda.current_device() != device_index:
-                with torch.cuda.device(device_index):
-                    return launch(source, out)
-            # Given a tensor in place of an address, Triton would ask the driver about it.
-            run(source.data_ptr(), out.data_ptr(), *arguments)
+            with torch.cuda.device_of(out):  # type: ignore[no-untyped-call]
+                run(source, out, *arguments)
 
         return launch
 
