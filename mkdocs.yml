@@ -9,6 +9,6 @@ validation:
   anchors: warn
 nav:
   - index.md
-  - Tasks: [convert.md, caches.md, deployment.md, ranges.md, arrays.md, borders.md, frameworks.md]
+  - Tasks: [convert.md, caches.md, masking.md, deployment.md, ranges.md, arrays.md, borders.md, frameworks.md]
   - Targets: [onnx-support.md, tvm.md, coreml.md, executorch.md, ncnn.md]
   - Reference: [semantics.md, api.md, results.md, performance.md, architecture.md]

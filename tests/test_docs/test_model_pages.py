@@ -25,7 +25,7 @@ def test_the_example_runs(page, written, tmp_path, monkeypatch):
     assert Path(written).stat().st_size
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/borders.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/borders.md", "docs/masking.md"])
 def test_the_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / page).read_text("utf-8"))
     script = tmp_path / "example.py"
