@@ -20,7 +20,7 @@ import torch
 
 from benchmarks.census import draw, judge
 from benchmarks.census.judge import ANNOUNCED, FAILS, RIGHT, VERDICTS, Result
-from benchmarks.census.models import CASES
+from benchmarks.census.models import CASES, LIBRARIES
 
 TITLES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "executorch": "ExecuTorch"}
 TOOLS = {"torch": judge.with_torch, "anypad": judge.with_anypad}
@@ -85,11 +85,14 @@ def main():
     parser.add_argument("texts", nargs="*", default=[""])
     parser.add_argument("--target", action="append", choices=TITLES)
     parser.add_argument("--tool", action="append", choices=TOOLS)
+    parser.add_argument("--each", type=int, help="only the first so many of each library")
     options = parser.parse_args()
     # In this order, since ExecuTorch's converter changes torch for good.
     targets = [target for target in TITLES if target in (options.target or TITLES)]
     tools = [tool for tool in TOOLS if tool in (options.tool or TOOLS)]
-    names = [name for name in CASES if any(text in name for text in options.texts)]
+    rounds = list(zip(*LIBRARIES.values(), strict=True))[: options.each]
+    names = [f"{lib}/{name}" for row in rounds for lib, name in zip(LIBRARIES, row, strict=True)]
+    names = [name for name in names if any(text in name for text in options.texts)]
     if not names:
         parser.error(f"no model has such a name; they are {', '.join(CASES)}")
     if draw.drawn() != list(CASES):
