@@ -26,8 +26,11 @@ def load(path: Path) -> ExportedProgram:
             return torch.export.load(file)
     except (OSError, PadError) as error:
         cause = getattr(error, "strerror", None) or error
-    except Exception:  # whatever torch meets first in a foreign archive
-        cause = f"torch {torch.__version__} finds no export in it; use torch.export.save"
+    except Exception as error:  # whatever torch meets first in a foreign archive
+        cause = (
+            f"torch {torch.__version__} finds no export in it ({type(error).__name__}); "
+            "use torch.export.save"
+        )
     raise PadError(f"cannot read {str(path)!r}: {cause}")
 
 
