@@ -55,11 +55,12 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore", FutureWarning)
     first = converted()
-    print("| Runtime | Guard alone, as a share of the model | With the guard, against without |")
-    print("|---|---|---|")
+    print("| Runtime | The guard alone | The model with it | A second copy without it |")
+    print("|---|---|---|---|")
     for target, load in (("onnxruntime", on_onnxruntime), ("openvino", on_openvino)):
         model = anypad.onnx.fix(first, target).model
         models = {"with": model, "without": range_guard.removed(model), "alone": guard_alone(model)}
-        times = race({name: load(each) for name, each in models.items()}, rounds=100)
-        share, ratio = times["alone"] / times["without"], times["with"] / times["without"]
-        print(f"| {target} | {share:.2%} | {ratio:.3f} |")
+        models["copy"] = models["without"]  # It shows the noise.
+        times = race({name: load(each) for name, each in models.items()}, rounds=300)
+        shares = (f"{times[name] / times['without']:.2%}" for name in ("alone", "with", "copy"))
+        print(f"| {target} | {' | '.join(shares)} |")
