@@ -85,7 +85,9 @@ _keeping(
     "Mish Neg Relu Round Selu Sigmoid Sign Sin Softmax Softplus Tanh Trilu Clip",
     lambda g, x, op: g.op(op, x),
 )
-_keeping("Exp Log Reciprocal Sqrt", lambda g, x, op: g.op(op, g.op("Sigmoid", x)))
+_keeping("Exp Reciprocal Sqrt", lambda g, x, op: g.op(op, g.op("Sigmoid", x)))
+# The logarithm of nearly 1 is nothing but rounding.
+_keeping("Log", lambda g, x, op: g.op(op, g.op("Add", g.op("Sigmoid", x), 2 * ones(1))))
 _keeping("Add Div Mul PRelu Sub", lambda g, x, op: g.op(op, x, ones(2, 1)))
 _keeping("Max Mean Min Sum", lambda g, x, op: g.op(op, x, g.step(x)), 8)
 _keeping("Pow CastLike", lambda g, x, op: g.op(op, x, ones(1)))
@@ -104,7 +106,11 @@ _keeping(
     lambda g, x, op: g.op("Add", x, g.op("Mul", g.op(op, x), 0 * ones(1))),
 )
 _keeping("BatchNormalization", lambda g, x, op: g.op(op, x, *[ones(2)] * 4))
-_keeping("InstanceNormalization", lambda g, x, op: g.op(op, x, ones(2), ones(2)))
+# ONNX Runtime crashes on this one if its data is empty, so it gets one more element.
+_keeping(
+    "InstanceNormalization",
+    lambda g, x, op: g.op(op, g.op("Concat", x, ones(1, 2, 1), axis=2), ones(2), ones(2)),
+)
 _keeping("GroupNormalization", lambda g, x, op: g.op(op, x, ones(2), ones(2), num_groups=1), 21)
 _keeping("LayerNormalization", lambda g, x, op: g.op(op, x, ones(1)))
 _keeping("LRN", lambda g, x, op: g.rows(g.op(op, g.op("Reshape", x, [1, 2, -1, 1]), size=1)))
@@ -157,7 +163,8 @@ def _window(g, x, op):
         x = g.op("Add", x, np.indices((4, 3)[: rank - 1], np.float32).sum(0))
     if op == "LpPool":  # A runtime sums the cubes in float32, where larger data overflows.
         x = _clipped(g, x, 1e6)
-    dtype, quantization = np.float32, (np.float32(1), np.uint8(0))
+    # At a step of 1 an average often falls on a half, where its last bit picks the integer.
+    dtype, quantization = np.float32, (np.float32(1.0137), np.uint8(0))
     if op in random_windows.QUANTIZED:
         dtype, x = np.uint8, g.op("QuantizeLinear", x, *quantization)
     # The weights are positive, so that no sum cancels and leaves only its rounding.
