@@ -76,7 +76,7 @@ class _Analysis:
         if name in ("any", "all"):
             neutral = name == "all"
             truths = _cast(self.values(node.args[0]), _dtype_of(node.args[0]), torch.bool)
-            return truths if truths == {neutral} else None
+            return truths if truths == frozenset([neutral]) else None
         if name in _CASTS:
             return _cast(self.values(node.args[0]), _dtype_of(node.args[0]), dtype)
         if name in _PICK_ELEMENTS or node.target.is_view:

@@ -53,7 +53,8 @@ def _max_pool1d(
 def _attention_with_a_symbolic_scale(*args: Any, scale: Any, **kwargs: Any) -> Any:
     """torch's own takes only a plain number, so the scale goes into the queries."""
     query, *others = args or [kwargs.pop("query")]
-    return F.scaled_dot_product_attention(query * scale, *others, scale=1.0, **kwargs)
+    attention: Any = F.scaled_dot_product_attention
+    return attention(query * scale, *others, scale=1.0, **kwargs)
 
 
 def _fills_a_box_from_the_end(sizes: Sizes, x: Any, index: Any, value: Any) -> bool:

@@ -162,7 +162,7 @@ class _Builder:
         # An unrolled border joins the one concat that follows it, and is not copied twice.
         unrolled = [x for x in parts if x.target is _aten.cat.default and not x.users]
         unrolled = [x for x in unrolled if x.args[1:] == (axis,)]
-        flat = []
+        flat: list[Any] = []
         for part in parts:
             flat += part.args[0] if part in unrolled else [part]
         return self._editor.call(_aten.cat.default, flat, axis)

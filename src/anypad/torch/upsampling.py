@@ -112,7 +112,7 @@ def _resample(x: Tensor, axis: int, count: Any, step: Any, reach: int, sides: Si
     weights = cubic_weights(fraction) if reach == 2 else [1 - fraction, fraction]
     # In the padded tensor, the first neighbour of either kind stands one after `below`.
     first = below.long() + 1
-    total = padded.index_select(axis, first) * weights[0]
+    total: torch.Tensor = padded.index_select(axis, first) * weights[0]
     for offset in range(1, len(weights)):
         total = total + padded.index_select(axis, first + offset) * weights[offset]
     return total
