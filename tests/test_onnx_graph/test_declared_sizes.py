@@ -1,8 +1,9 @@
 """Frozen pads, sizes that do not run, multiples, and findings that a user accepts."""
 
+import numpy as np
 import pytest
 from support.graphs import parse
-from support.runtimes import verify
+from support.runtimes import run, verify
 
 import anypad.onnx
 from anypad import PadError
@@ -143,3 +144,15 @@ def test_tensorflow_freezes_no_width_of_an_axis_that_it_knew_as_dynamic(length, 
     model = strided(0, 1, length=length)
     model.producer_name = "tf2onnx"
     assert bool(doubts(model)) == doubted
+
+
+def test_tvm_joins_a_fill_to_data_with_an_axis_that_only_its_range_fixes():
+    model = parse("""g (float[h, w] x) => (float[?, ?] y)
+        <int64[3] z = {0, 0, 0}, int64[1] k = {3}, int64[1] last = {1}> {
+        sizes = Shape(x) n = Gather(sizes, last) after = Sub(n, k)
+        pads = Concat<axis = 0>(z, after) y = Pad(x, pads) }""")
+    fixed = anypad.onnx.fix(model, "tvm", dims={"h": (3, 3), "w": (2, 9)})
+    assert fixed.report.ok
+    x = np.arange(1, 16, dtype=np.float32).reshape(3, 5)
+    (got,) = run("tvm", fixed.model, {"x": x})
+    np.testing.assert_array_equal(got, np.pad(x, ((0, 0), (0, 2))))

@@ -102,11 +102,11 @@ class OnnxBuilder:
             return block
         # TVM forgets every length of an Expand if a single one comes from a tensor.
         gathered = self.integers.needs_tensor(shape[axis])
-        # TVM takes a declared length of 0 for a dynamic one, which stays dynamic once padded.
-        empty = any(map(is_zero, self._site.shape))
+        # TVM keeps a length dynamic if it is declared as 0, or if only its range fixes it.
+        may_be_dynamic = self._static_graph or any(map(is_zero, self._site.shape))
         lengths = list(shape)
         for i, length in enumerate(shape):
-            is_fixed = is_known(length) and length > 0 and not empty
+            is_fixed = is_known(length) and length > 0 and not may_be_dynamic
             if measure and i != axis and not is_fixed:
                 lengths[i] = self.integers.length(like, i)
         lengths[axis] = 1 if gathered else shape[axis]
