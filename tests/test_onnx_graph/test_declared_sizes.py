@@ -8,7 +8,7 @@ from support.runtimes import run, verify
 import anypad.onnx
 from anypad import PadError
 from anypad.cli.arguments import parse_dims
-from anypad.onnx_graph.rewrite import FROZEN
+from anypad.onnx_graph.frozen import FROZEN
 
 
 def to_a_multiple(width):
