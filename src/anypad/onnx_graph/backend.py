@@ -78,6 +78,8 @@ class Backend:
     """Whether it survives a Gather of nothing once the sizes are fixed."""
     faulty_in_widths: frozenset[str] = frozenset()
     """The operators that it gets wrong on the way from a shape to a width."""
+    misjudged_lengths: frozenset[str] = frozenset()
+    """The operators for whose results it may give a wrong `Shape`."""
     folds_shapes: bool = False
     """It may replace a Shape node by what ONNX's inference says."""
     fixed_sizes: bool = False

@@ -13,7 +13,7 @@ from anypad.lowering.emit import emit
 from anypad.lowering.report import Finding, Status, WindowFinding
 from anypad.lowering.target import RUNS, Site, Verdict, worst
 from anypad.onnx_graph.acceptance import Acceptance
-from anypad.onnx_graph.analysis.facts import LARGE_DIVISION
+from anypad.onnx_graph.analysis.facts import LARGE_DIVISION, Dimension
 from anypad.onnx_graph.analysis.walk import Analysis
 from anypad.onnx_graph.backend import Backend, refused
 from anypad.onnx_graph.capabilities import capabilities_of
@@ -22,6 +22,7 @@ from anypad.onnx_graph.windows.reader import WindowNode, window_site
 from anypad.onnx_graph.writing.builder import Fill, OnnxBuilder, element_type, nearest_origins
 from anypad.onnx_graph.writing.draft import COMPLETE_OPSET, Draft, Inexpressible
 from anypad.sizes.reals import NotUnderstood
+from anypad.sizes.symbols import unknowns
 
 # Widths are written again only if that saves this many nodes. Reading anypad's own nodes back may
 # save one or two, and a second fix must change nothing.
@@ -109,6 +110,16 @@ def _limits(
     yield from setting_limits(pad, facts, backend)
     if backend.float32_remainders and LARGE_DIVISION in pad.spelling.width_operators:
         yield Verdict(Status.UNKNOWN, "divides in float32, and a dividend may pass 2**24")
+    for operator in sorted(backend.misjudged_lengths & _sources_of_lengths(pad, site, facts)):
+        yield Verdict(Status.UNKNOWN, f"may read a wrong length from the result of {operator}")
+
+
+def _sources_of_lengths(pad: PadNode, site: Site, facts: Analysis) -> set[str]:
+    """The operators from whose results the pad's lengths and widths are read."""
+    used = (unknown for size in (*site.shape, *pad.widths) for unknown in unknowns(size))
+    origins = (facts.origins.get(unknown) for unknown in used)
+    producers = (origin.value.producer() for origin in origins if isinstance(origin, Dimension))
+    return {node.op_type for node in producers if node is not None}
 
 
 def _faults(pad: PadNode, site: Site, facts: Analysis, backend: Backend) -> Iterator[Verdict]:

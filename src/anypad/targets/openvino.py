@@ -264,6 +264,7 @@ BACKEND = Backend(
     divides_by_reciprocal=True,
     empty_gathers=False,
     faulty_in_widths=frozenset({"Abs"}),
+    misjudged_lengths=frozenset({"Unique"}),
     load=load,
     measured=_MEASURED,
 )
