@@ -6,6 +6,7 @@ import itertools
 import types
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from support.capturing import along_last_axis, assert_right, signal
@@ -148,6 +149,12 @@ def test_a_hook_that_the_first_call_installs_is_no_state():
             return self.inner(x)
 
     assert_right(Capturing(), 12, low=2, high=14)
+
+
+def test_a_module_may_hold_an_object_with_no_dict_of_its_own():
+    module = Gain(lambda: 0)
+    module.description = onnx.ModelProto()
+    assert_right(module, 12, low=2, high=14)
 
 
 def test_a_cache_or_a_record_is_no_state_and_keeps_no_stand_in():

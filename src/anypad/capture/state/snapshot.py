@@ -144,7 +144,7 @@ class Snapshot:
 
     def _visit_object(self, value: Any, prefix: str, shared: bool) -> None:
         shared = shared and not isinstance(value, torch.nn.Module)
-        if hasattr(value, "__dict__"):
+        if isinstance(getattr(value, "__dict__", None), dict):  # A protobuf gives its class's.
             self._visit_dict(vars(value), prefix, shared)
         if any("__slots__" in vars(kind) for kind in type(value).__mro__):
             write = functools.partial(_set_attribute, object, value)
