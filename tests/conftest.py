@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 # ONNX Runtime and OpenVINO send telemetry unless told not to before they are imported.
 os.environ.update(ORT_DISABLE_TELEMETRY="1", CI="true")
@@ -19,3 +20,6 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# It would also draw the constants of each imported module, so that a test's examples depended on
+# which tests ran before it.
+providers._get_local_constants = lambda: providers._local_constants

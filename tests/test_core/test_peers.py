@@ -50,7 +50,7 @@ def test_private_names_of_torch_are_only_in_the_hooks():
         for path in SOURCE.rglob("*.py")
         if private.search(path.read_text("utf-8"))
     }
-    assert found == {"arrays/tensors/hooks.py", "capture/hooks.py"}
+    assert found == {"arrays/tensors/hooks.py", "capture/hooks.py", "targets/common/hooks.py"}
 
 
 def test_a_lost_name_gives_the_same_values_or_an_error_that_names_it():
