@@ -1,12 +1,12 @@
 """Tell the user what a capture could not prove: once for each line, with a range that works."""
 
-import math
 import warnings
 from dataclasses import replace
 
 import sympy
 
 from anypad.capture.assumptions import Doubt, Guards
+from anypad.capture.dims import range_in_words
 from anypad.core.errors import PadWarning
 from anypad.sizes.working_range import working_range
 
@@ -50,7 +50,5 @@ def _advice(guards: Guards) -> str:
         if span.low == span.high:
             parts.append(f"{name} of {span.low}")
         else:
-            end = "up" if span.high == math.inf else f"to {span.high}"
-            steps = f" in steps of {step}" if step > 1 else ""
-            parts.append(f"{name} from {span.low} {end}{steps}")
+            parts.append(range_in_words(name, span, step))
     return f"; it would be right for {' and '.join(parts)}" if parts else ""

@@ -253,13 +253,16 @@ class Sizes:
     def ranges(self) -> Iterator[str]:
         """Each declared range, in words."""
         for symbol, axis in self.axis_of.items():
-            span = self.domain.spans[symbol]
-            end = "up" if span.high == math.inf else f"to {span.high}"
-            steps = f" in steps of {axis.scale}" if axis.scale > 1 else ""
-            yield f"{axis.name} from {span.low} {end}{steps}"
+            yield range_in_words(axis.name, self.domain.spans[symbol], axis.scale)
 
     def label(self, point: Point) -> str:
         return ", ".join(f"{a.name}={point[s]}" for s, a in self.axis_of.items() if s in point)
+
+
+def range_in_words(name: str, span: Span, step: int) -> str:
+    end = "up" if span.high == math.inf else f"to {span.high}"
+    steps = f" in steps of {step}" if step > 1 else ""
+    return f"{name} from {span.low} {end}{steps}"
 
 
 def _span_of(axis: Axis) -> Span:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import sympy
 
 from anypad.sizes.bounds import Span
+from anypad.sizes.boxes import farthest
 from anypad.sizes.expressions import Expr, Mod
 from anypad.sizes.prover import Domain
 
@@ -44,23 +45,13 @@ def working_range(
 def _widest(declared: Span, holds: Callable[[tuple[Span, int]], bool]) -> tuple[Span, int]:
     """The sizes around the example, or else the whole span's multiples if those are more."""
     example, top = declared.example, int(min(declared.high, _FARTHEST))
-    low = _farthest(example, declared.low, lambda n: holds((Span(n, example, example), 1)))
+    low = farthest(example, declared.low, lambda n: holds((Span(n, example, example), 1)))
     high: float = declared.high
     if not holds((replace(declared, low=low), 1)):
-        high = _farthest(example, max(top, example), lambda n: holds((Span(low, n, example), 1)))
+        high = farthest(example, max(top, example), lambda n: holds((Span(low, n, example), 1)))
     for step in range(2, min(example, _LARGEST_MULTIPLE) + 1):
         is_more = (top - declared.low) // step > min(high, top) - low
         if example % step == 0 and is_more and holds((declared, step)):
             last = declared.high if declared.high == math.inf else declared.high // step * step
             return Span(-(-declared.low // step) * step, last, example), step
     return Span(low, high, example), 1
-
-
-def _farthest(start: int, end: int, holds: Callable[[int], bool]) -> int:
-    """The size nearest to `end` up to which it holds, by bisection. It holds at `start`."""
-    if holds(end):
-        return end
-    while abs(end - start) > 1:
-        middle = (start + end) // 2
-        start, end = (middle, end) if holds(middle) else (start, middle)
-    return start

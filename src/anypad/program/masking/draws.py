@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from anypad.capture.hooks import pytree
+from anypad.capture.operators import tensors_in
 from anypad.capture.state import gpus_of, preserved
 from anypad.core.errors import PadError
 
@@ -17,8 +18,7 @@ def require_torch_draws(module: nn.Module, args: Any, kwargs: Any) -> None:
     def results() -> list[Tensor]:
         own_args, own_kwargs = pytree.tree_map_only(Tensor, torch.clone, (args, kwargs))
         with torch.random.fork_rng(gpus_of(module)), torch.no_grad():
-            leaves = pytree.tree_leaves(module(*own_args, **own_kwargs))
-        return [x for x in leaves if isinstance(x, Tensor)]
+            return tensors_in(module(*own_args, **own_kwargs))
 
     with preserved(module):
         before, first = _generators(), results()
