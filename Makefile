@@ -24,7 +24,7 @@ generate: .venv/installed
 	$(BIN)/python examples/generate.py
 
 test: lint
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile --timeout 300
 
 fuzz: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m support.fuzz $(GRAPHS) $(SEED)

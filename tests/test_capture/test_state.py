@@ -13,6 +13,8 @@ from support.capturing import along_last_axis, assert_right, signal
 from support.converting import along, convert, trouble
 from torch import nn
 
+from anypad.capture.state import Snapshot
+
 CALLS = 0
 
 
@@ -191,3 +193,36 @@ def test_converting_leaves_the_weights_and_buffers_that_a_call_changes():
     report = convert(module, "onnxruntime", torch.arange(8)[None], **along(1, 2, 20)).report
     assert any("keeps state in 'mean'" in finding.reason for finding in trouble(report))
     assert torch.equal(module.weight, signal(9, 4)) and module.mean == 0
+
+
+class Unbuilt:
+    """Like pydantic's stand-in for a validator, it raises for whatever is not set."""
+
+    __slots__ = ("empty",)
+
+    def __getattr__(self, name):
+        raise RuntimeError(f"{name} is not built")
+
+
+class Unbound:
+    """Like a proxy for a web request, outside any request."""
+
+    @property
+    def __class__(self):
+        raise RuntimeError("there is no request")
+
+
+SERVICES = {"validator": Unbuilt(), "request": Unbound(), "all": [Unbuilt(), Unbound()]}
+
+
+def test_objects_that_raise_when_they_are_looked_at_do_not_stop_a_capture():
+    assert_right(lambda x: x + len(SERVICES), 12, low=2)
+
+
+def test_an_assert_that_pytest_rewrote_does_not_lead_into_pytest(request):
+    def checked(x):
+        assert x.ndim == 3
+        return x
+
+    assert "@pytest_ar" in checked.__code__.co_names
+    assert not Snapshot(checked).holds(request.config)

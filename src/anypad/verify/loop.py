@@ -46,8 +46,9 @@ def verify(
     scope: Scope = Scope.ALL,
 ) -> Report:
     """`report`, with what runs on the `given` calls and on made-up ones showed."""
-    evidence = gather(reference, runtime, worker, given, scope)
-    said = [*reference.explain(evidence), *evidence.survey.notes, *evidence.others]
+    with reference.many_runs():
+        evidence = gather(reference, runtime, worker, given, scope)
+        said = [*reference.explain(evidence), *evidence.survey.notes, *evidence.others]
     findings = [each for each in said if isinstance(each, Finding)]
     notes = [each for each in said if isinstance(each, str)]
     if evidence.trials and evidence.outcome.runs and not findings and not runtime.is_stand_in:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -58,6 +59,10 @@ class Reference(ABC):
     @abstractmethod
     def compared(self, trials: Sequence[Trial]) -> str:
         """One sentence on what the runs were compared with."""
+
+    def many_runs(self) -> AbstractContextManager[Any]:
+        """A block in which its runs share what each would otherwise set up."""
+        return nullcontext()
 
     def rounds_at(self, share: float) -> bool:
         """Whether its rounding error may widen this tolerance. Moving data never rounds."""

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import coremltools as ct
 import pytest
@@ -15,6 +16,7 @@ from torch import nn
 
 import anypad.coreml
 from anypad import PadError
+from anypad.capture.state import snapshot
 from anypad.coreml import verify
 from anypad.lowering.report import Status
 
@@ -264,3 +266,13 @@ def test_a_missing_extra_gives_the_install_command():
     code = "import sys; sys.modules['coremltools'] = None; import anypad.coreml"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "pip install '.[coreml]'" in result.stderr
+
+
+def test_the_weights_are_copied_once_for_all_runs(monkeypatch):
+    module = nn.Conv1d(2, 2, 1).eval()
+    traced = torch.jit.trace(module, counting((1, 2, 7)))
+    inputs = [ct.TensorType("x", (1, 2, ct.RangeDim(2, 30)))]
+    model = anypad.coreml.convert(traced, inputs=inputs, **OPTIONS)
+    copies = mock.Mock(wraps=snapshot.Snapshot)
+    monkeypatch.setattr(snapshot, "Snapshot", copies)
+    assert verify(model, module).ok and copies.call_count == 1

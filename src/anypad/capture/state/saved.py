@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from anypad.capture import hooks
-from anypad.capture.state.values import ATOMS, contents_of, holds_data, same_values
+from anypad.capture.state.values import contents_of, holds_data, is_atom, same_values
 
 MISSING: Any = object()
 """The value of a variable that is not set."""
@@ -95,7 +95,7 @@ class SavedContents:
             if _same_objects(owner, saved):
                 return False
             # The length of a log is a number too.
-            is_log = not isinstance(owner, set) and all(isinstance(x, ATOMS) for x in owner)
+            is_log = not isinstance(owner, set) and all(map(is_atom, owner))
             return not self._shared or is_log or holds_data([saved, owner])
         return not same_values(
             owner if isinstance(owner, np.ndarray) else contents_of(owner), saved

@@ -11,7 +11,7 @@ import gc
 import io
 import random
 from collections.abc import Callable, Iterator
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -28,10 +28,11 @@ from anypad.capture.state.saved import (
     Variable,
 )
 from anypad.capture.state.values import (
-    ATOMS,
     RANDOM_GENERATORS,
+    attributes_of,
     contents_of,
     has_own_state,
+    is_atom,
     is_users_class,
     is_users_module,
     stored_items,
@@ -53,7 +54,8 @@ class Snapshot:
         self._caches: list[tuple[Any, int]] = []
         self._names = {"forward"}
         """Every name in the code that was reached. A class or a module is searched for these."""
-        self._namespaces: list[SavedTable] = []
+        self._unnamed: dict[str, list[SavedTable]] = collections.defaultdict(list)
+        """By name, the classes and modules that have it, until some code names it."""
         self._globals: dict[int, SavedTable] = {}
         self.iterators: list[Variable] = []
         """The variables that hold an iterator, whose place cannot be put back."""
@@ -100,7 +102,7 @@ class Snapshot:
 
     def _add(self, value: Any, variable: Variable | None, shared: bool) -> None:
         # The module's own objects go first, so that none of them is taken for a shared one.
-        if not isinstance(value, ATOMS):
+        if not is_atom(value):
             add = self._pending.append if shared else self._pending.appendleft
             add((value, variable, shared))
 
@@ -139,13 +141,15 @@ class Snapshot:
     def _open(self, table: SavedTable, shared: bool) -> None:
         self._tables.append(table)
         for key, item in table.saved.items():
-            if not isinstance(item, ATOMS):
+            if not is_atom(item):
                 self._add(item, Variable(table, key), shared)
 
     def _visit_object(self, value: Any, prefix: str, shared: bool) -> None:
         shared = shared and not isinstance(value, torch.nn.Module)
-        if isinstance(getattr(value, "__dict__", None), dict):  # A protobuf gives its class's.
-            self._visit_dict(vars(value), prefix, shared)
+        # A weak proxy has no attributes of its own, and stands for its module.
+        attributes = vars(value) if isinstance(value, torch.nn.Module) else attributes_of(value)
+        if attributes is not None:
+            self._visit_dict(attributes, prefix, shared)
         if any("__slots__" in vars(kind) for kind in type(value).__mro__):
             write = functools.partial(_set_attribute, object, value)
             self._open(
@@ -201,13 +205,15 @@ class Snapshot:
         new_names = names - self._names
         self._names |= new_names
         self._follow(self._globals[id(variables)], names)
-        for namespace in self._namespaces:
-            self._follow(namespace, new_names)
+        for name in new_names:
+            for namespace in self._unnamed.pop(name, ()):
+                self._follow(namespace, {name})
 
     def _visit_namespace(self, owner: Any, write: Callable[[Any, Any], None]) -> None:
         table = SavedTable(lambda: vars(owner), write, f"{owner.__name__}.", True, self._names)
         self._tables.append(table)
-        self._namespaces.append(table)
+        for name in table.saved.keys() - self._names:
+            self._unnamed[name].append(table)
         self._follow(table, self._names)
         self._follow(table, {"__call__", "__getattr__", "__getitem__", "__enter__", "__exit__"})
 
@@ -257,8 +263,12 @@ def gpus_of(module: object) -> set[torch.device]:
 
 @functools.lru_cache(maxsize=4096)
 def names_in(code: CodeType) -> set[str]:
-    """The globals, attributes and free variables that a function's code names."""
-    return {name for each in (code, *codes_in(code)) for name in each.co_names + each.co_freevars}
+    """The globals, attributes and free variables that a function's source names.
+
+    A tool may add others, as pytest adds `@pytest_ar` for an assert. They lead to all of that tool.
+    """
+    names = (name for each in (code, *codes_in(code)) for name in each.co_names + each.co_freevars)
+    return set(filter(str.isidentifier, names))
 
 
 def _can_copy(tensor: torch.Tensor) -> bool:
@@ -295,8 +305,14 @@ def _set_attribute(base: Any, owner: Any, name: str, value: Any) -> None:
 
 
 def _slots_of(owner: Any) -> dict[str, Any]:
-    state = object.__getstate__(owner)
-    return state[1] if isinstance(state, tuple) else {}
+    """Read through their descriptors, since an empty slot would call `__getattr__`."""
+    slots = {}
+    for kind in type(owner).__mro__:
+        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
+            if type(slot) is MemberDescriptorType:
+                with contextlib.suppress(AttributeError):
+                    slots[name] = slot.__get__(owner)
+    return slots
 
 
 def _read_cell(cell: CellType, name: str) -> dict[str, Any]:

@@ -26,8 +26,27 @@ DEEPEST_DATA = 4
 RANDOM_GENERATORS = (torch.Generator, random.Random, np.random.RandomState, np.random.Generator)
 
 
+def is_atom(value: Any) -> bool:
+    """Whether there is nothing in it to look at. An unbound proxy will not even tell its class."""
+    try:
+        return isinstance(value, ATOMS)
+    except Exception:
+        return True
+
+
+def attributes_of(value: Any) -> dict[str, Any] | None:
+    """Its own `__dict__`, read without its `__getattr__`, which may raise or load something."""
+    try:
+        attributes = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return None
+    return attributes if isinstance(attributes, dict) else None  # A protobuf gives its class's.
+
+
 def contents_of(value: Any, depth: int = 0) -> Any:
     """A copy that later changes do not reach. At `depth` 0, a list's items are not copied."""
+    if is_atom(value):
+        return value
     if isinstance(value, torch.Tensor):
         return value.detach().clone()
     if isinstance(value, np.ndarray | bytearray):
@@ -42,8 +61,8 @@ def contents_of(value: Any, depth: int = 0) -> Any:
         return [contents_of(item, depth - 1) for item in value] if depth else list(value)
     if depth and isinstance(value, dict):
         return {key: contents_of(item, depth - 1) for key, item in stored_items(value).items()}
-    if depth and has_own_state(value) and hasattr(value, "__dict__"):
-        return contents_of(vars(value), depth)
+    if depth and has_own_state(value) and attributes_of(value) is not None:
+        return contents_of(attributes_of(value), depth)
     return value
 
 
@@ -79,12 +98,14 @@ def holds_data(value: Any, depth: int = DEEPEST_DATA) -> bool:
     Outside the module only those are put back. A flag or a registry there may record something
     that can be done only once.
     """
-    if isinstance(value, (torch.Tensor, np.ndarray, np.number, int, float, *hooks.SYMBOLIC)):
-        return not isinstance(value, bool)
+    if is_atom(value):
+        return issubclass(type(value), int | float) and type(value) is not bool
+    if isinstance(value, (torch.Tensor, np.ndarray, np.number, *hooks.SYMBOLIC)):
+        return True
     if isinstance(value, dict):
         value = list(dict.values(value))
-    elif has_own_state(value) and hasattr(value, "__dict__"):
-        value = list(vars(value).values())
+    elif has_own_state(value) and attributes_of(value) is not None:
+        return holds_data(attributes_of(value), depth)
     if not depth or not isinstance(value, list | tuple | set | collections.deque):
         return False
     return any(holds_data(item, depth - 1) for item in value)

@@ -24,7 +24,6 @@ from anypad import saving
 from anypad.capture import hooks
 from anypad.capture.assumptions import Assumption
 from anypad.capture.programs import Captured, nodes_of
-from anypad.capture.state import preserved
 from anypad.core.errors import brief
 from anypad.lowering.report import Report
 from anypad.program.range_guard import StoredRanges
@@ -102,7 +101,7 @@ class Built(Runtime):
         """Run it against the module, and return its report with what the runs showed."""
         source = self.source
         reference = CapturedReference(source.captured, source.examples, source.reference)
-        with Worker(time_limit) as worker, preserved(source.reference):
+        with Worker(time_limit) as worker:
             return loop.verify(reference, self, self.report, worker, given)
 
     def save(self, path: saving.FilePath, inputs: Collection[Path] = ()) -> list[Path]:

@@ -8,7 +8,6 @@ import torch
 
 from anypad.capture.programs import Captured, nodes_of
 from anypad.capture.source_lines import forward_line
-from anypad.capture.state import preserved
 from anypad.lowering.report import Status
 from anypad.verify.compare import difference
 from anypad.verify.loop import gather
@@ -41,7 +40,7 @@ def _difference(captured: Captured, examples: Examples, module: torch.nn.Module)
     if not branches and all(span.low > 1 for span in spans):
         return ""
     reference = CapturedReference(captured, examples, module)
-    with Worker(time_limit=1) as unused, preserved(module):
+    with Worker(time_limit=1) as unused, reference.many_runs():
         outcome = gather(reference, _Program(captured, examples), unused, (), Scope.CAPTURE).outcome
         if outcome.trial is None or outcome.status is Status.UNKNOWN:
             return ""

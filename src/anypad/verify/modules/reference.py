@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -46,6 +47,9 @@ class ModuleReference(Reference):
     @abstractmethod
     def arguments(self, call: Call) -> tuple[Any, Any]:
         """New args and kwargs for the module."""
+
+    def many_runs(self) -> AbstractContextManager[Any]:
+        return preserved(self.module)
 
     def run(self, call: Call) -> Trial | Failure:
         outputs = outputs_of(self.module, *self.arguments(call))
