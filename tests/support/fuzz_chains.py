@@ -107,6 +107,8 @@ def _outcome(sample, whole, runs, on_runtime, tally):
         words = _runtime_fault(sample, each, wanted)
         if words and _fails_without_padding(sample, whole, runs):
             return OTHER_OPERATOR
+        if "re-use buffer" in words and _misjudges_a_resize(whole, runs):
+            return OTHER_OPERATOR
         if words:
             raise _Fault(f"it is called ok, but {words}")
     return RIGHT
@@ -179,7 +181,7 @@ def _maker(value):
 def _runtime_fault(sample, model, wanted):
     """The first fault of the model on the target, with its size free and then pinned."""
     backend, free = BACKENDS[sample.target], files.load(model)
-    one_size = min(wanted, key=lambda size: (size % 4, -size))
+    one_size = _size_to_pin(wanted)
     is_dynamic = model.graph.input[0].type.tensor_type.shape.dim[2].dim_param == "n"
     attempts = []
     if not backend.fixed_sizes:
@@ -198,6 +200,29 @@ def _runtime_fault(sample, model, wanted):
             if words:
                 return f"the result {words} at n={size}"
     return ""
+
+
+def _size_to_pin(sizes):
+    return min(sizes, key=lambda size: (size % 4, -size))
+
+
+def _misjudges_a_resize(whole, runs):
+    """Whether ONNX infers another length for a resize than it has: 12 and not 13, for 10 * 1.3.
+
+    ONNX Runtime then lets it share a buffer with any tensor of that length, and stops. Taking the
+    pads out changes the other lengths, so `_fails_without_padding` cannot show this.
+    """
+    size = _size_to_pin(runs)
+    graph = onnx.shape_inference.infer_shapes(graphs.pinned(whole, {"n": size}).proto).graph
+    resized = {node.output[0] for node in graph.node if node.op_type in ("Resize", "Upsample")}
+    return any(
+        dim.HasField("dim_value") and dim.dim_value != length
+        for value in graph.value_info
+        if value.name in resized
+        for dim, length in zip(
+            value.type.tensor_type.shape.dim, runs[size][value.name].shape, strict=False
+        )
+    )
 
 
 def _is_valid_at(model, size):
