@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import sympy
 import torch
 from torch.overrides import TorchFunctionMode
 
@@ -11,10 +10,10 @@ from anypad.api import pad
 from anypad.capture import constant_data, hooks, source_lines
 from anypad.capture.assumptions import VIEW_OR_COPY
 from anypad.capture.branches import unrepeatable
-from anypad.capture.dims import Sizes, expression
+from anypad.capture.dims import expression
 from anypad.capture.operators import operator_name
 from anypad.capture.session import Session
-from anypad.capture.shared_memory import MAY_COPY
+from anypad.capture.shared_memory import MAY_COPY, contiguity
 from anypad.capture.substitutes import substitute
 from anypad.capture.symbolic_pads import closed_widths, from_start
 
@@ -31,19 +30,6 @@ _TAKE_SIZES = {
 def _selects_nothing(index: Any) -> bool:
     is_mask = isinstance(index, torch.Tensor) and index.dtype is torch.bool
     return is_mask and constant_data.only_value(index) is False
-
-
-def _contiguity(sizes: Sizes, x: torch.Tensor) -> hooks.Expr:
-    """The condition that a tensor of symbolic shape is contiguous."""
-    if x.layout is not torch.strided or all(isinstance(length, int) for length in x.shape):
-        return sympy.false
-    lengths, strides = (list(map(sizes.read, each)) for each in (x.shape, x.stride()))
-    conditions, step = [], sympy.Integer(1)
-    for length, stride in zip(reversed(lengths), reversed(strides), strict=True):
-        if stride != step and length != 1:
-            conditions.append(sympy.Eq(stride, step, evaluate=False) | sympy.Le(length, 1))
-        step *= length
-    return sympy.And(*conditions) | sympy.Eq(step, 0, evaluate=False)
 
 
 class Operators(TorchFunctionMode):
@@ -98,7 +84,7 @@ class Operators(TorchFunctionMode):
     def _alike_at_every_size(self, x: torch.Tensor) -> torch.Tensor:
         """A copy, if it is contiguous in the example but not always. torch would view it."""
         session, domain = self._session, self._session.sizes.domain
-        contiguous = _contiguity(session.sizes, x)
+        contiguous = contiguity(session.sizes, x)
         if not session.sizes.knows(contiguous) or not domain.at_example(contiguous):
             return x
         line = source_lines.current_line()

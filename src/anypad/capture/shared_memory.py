@@ -29,8 +29,21 @@ class SharedMemory:
         """Those that decide on a copy, for each pair that was written to afterwards."""
         for origin, result, writes in self._copies:
             if _writes(origin, result) != writes and origin.layout is torch.strided:
-                joins = list(_axes_join(sizes, origin))
-                yield from (sympy.And(*joins), *joins)
+                yield contiguity(sizes, origin)
+                yield from _axes_join(sizes, origin)
+
+
+def contiguity(sizes: Sizes, x: torch.Tensor) -> Expr:
+    """The condition that a tensor of symbolic shape is contiguous."""
+    if x.layout is not torch.strided or all(isinstance(length, int) for length in x.shape):
+        return sympy.false
+    lengths, strides = (list(map(sizes.read, each)) for each in (x.shape, x.stride()))
+    conditions, step = [], sympy.Integer(1)
+    for length, stride in zip(reversed(lengths), reversed(strides), strict=True):
+        if stride != step and length != 1:
+            conditions.append(sympy.Eq(stride, step, evaluate=False) | sympy.Le(length, 1))
+        step *= length
+    return sympy.And(*conditions) | sympy.Eq(step, 0, evaluate=False)
 
 
 def _writes(*tensors: torch.Tensor) -> int:
@@ -38,7 +51,7 @@ def _writes(*tensors: torch.Tensor) -> int:
 
 
 def _axes_join(sizes: Sizes, x: torch.Tensor) -> Iterator[Expr]:
-    """For each axis, the condition that it leaves no gap in memory before the next one."""
+    """For each axis, the condition that a view can merge it with the next one."""
     axes = zip(map(sizes.read, x.shape), map(sizes.read, x.stride()), strict=True)
     longer = [(length, stride) for length, stride in axes if length != 1]
     for (length, stride), (inner, step) in itertools.pairwise([*longer, (1, 1)]):

@@ -76,16 +76,17 @@ def _fill_by_mask(x: Any, index: Any, value: Any) -> None:
         length = x.shape[axis]
         positions = torch.arange(length, device=x.device).view(-1, *[1] * (x.ndim - axis - 1))
         if each.start is not None:
-            masks.append(positions >= _from_start(each.start, length))
+            masks.append(positions >= _position(each.start, length))
         if each.stop is not None:
-            masks.append(positions < _from_start(each.stop, length))
+            masks.append(positions < _position(each.stop, length))
     inside, *others = masks
     for mask in others:
         inside = inside & mask
     x.masked_fill_(inside, value)
 
 
-def _from_start(bound: Any, length: Any) -> Any:
+def _position(bound: Any, length: Any) -> Any:
+    """The position that a bound of either sign stands for."""
     if isinstance(bound, int):
         return bound if bound >= 0 else length + bound
     # 1 if the bound is negative, and otherwise 0.

@@ -15,12 +15,11 @@ from anypad.core.arguments import is_sequence, parse_axes
 from anypad.core.errors import PadError, brief
 from anypad.core.fills import check_bare
 from anypad.core.sizes import INTEGERS, Arithmetic, is_known
-from anypad.core.spec import AxisPad, Mode, PadSpec, spec_of_pairs
+from anypad.core.spec import AxisPad, PadSpec, spec_of_pairs
 from anypad.kernel import try_pad
 
 __all__ = ["pad"]
 
-COPYING: dict[str, Mode] = OWN_MODES
 KEYWORDS = {
     "constant": "constant_values",
     "edge": None,
@@ -66,13 +65,13 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
             raise PadError(
                 f"can't extend empty axis {axis} using modes other than 'constant' or 'empty'"
             )
-    if mode in COPYING and kwargs.get("reflect_type") != "odd":
-        return _run(x, spec_of_pairs(pairs, COPYING[mode]), (), pad_width)
+    if mode in OWN_MODES and kwargs.get("reflect_type") != "odd":
+        return _run(x, spec_of_pairs(pairs, OWN_MODES[mode]), (), pad_width)
     if 0 in x.shape:
         return _run(x, spec_of_pairs(pairs, "edge"), (), pad_width)
     if mode == "linear_ramp":
         return _numpy_modes.ramps(x, pairs, _by_side(kwargs.get("end_values", 0), x.ndim))
-    if mode in COPYING:
+    if mode in OWN_MODES:
         return _numpy_modes.odd_reflection(x, pairs, repeats_edge=mode == "symmetric")
     return _numpy_modes.statistics(x, pairs, mode, _stat_lengths(kwargs.get("stat_length"), x.ndim))
 
@@ -91,9 +90,9 @@ def _through_wrapper(x: Any, widths: Any, mode: Any, kwargs: dict[str, Any]) -> 
         return backend.like(x, pad(backend.magnitude(x), widths, mode, **kwargs | fills))
     if is_backend(backend, "xarray_array"):
         data = pad(x.data, widths, mode, **kwargs)
-        copies = mode in COPYING and kwargs.get("reflect_type") != "odd"
+        copies = mode in OWN_MODES and kwargs.get("reflect_type") != "odd"
         spec = spec_of_pairs(
-            widths_by_axis(widths, x.ndim), COPYING[mode] if copies else "constant"
+            widths_by_axis(widths, x.ndim), OWN_MODES[mode] if copies else "constant"
         )
         return backend.like(x, data, spec)
     return None
@@ -108,7 +107,7 @@ def _usual(x: np.ndarray, widths: Any, mode: Any, kwargs: dict[str, Any]) -> Any
             return None
     if type(widths) is np.ndarray and widths.dtype.kind == "i":
         widths = widths.tolist()
-    if type(mode) is not str or mode not in COPYING or not _are_plain(widths):
+    if type(mode) is not str or mode not in OWN_MODES or not _are_plain(widths):
         return None
     y = try_pad(x, widths, mode, value, None, 0, None) if x.dtype.kind in "biufc" else None
     if y is None:
@@ -221,14 +220,14 @@ def _stat_lengths(lengths: Any, rank: int) -> list[Any]:
 def read(shape: tuple[int, ...], widths: Any, mode: Any, value: Any) -> Request:
     pairs = widths_by_axis(widths, len(shape))
     _check_keywords(mode, {})
-    if mode in COPYING and mode != "constant":
-        return Request(shape, spec_of_pairs(pairs, COPYING[mode]))
+    if mode in OWN_MODES and mode != "constant":
+        return Request(shape, spec_of_pairs(pairs, OWN_MODES[mode]))
     spec, fills = _filled(pairs, value)
     return Request(shape, spec, tuple(fills))
 
 
 def spell(request: Request) -> str:
-    mode = request.mode_name(names_by_mode(COPYING), crops=False)
+    mode = request.mode_name(names_by_mode(OWN_MODES), crops=False)
     try:
         values = request.only_fill()
     except Unsayable:

@@ -12,7 +12,7 @@ from anypad.compat._request import Request, Unsayable, call, literal
 from anypad.core.arguments import is_sequence, parse_integer
 from anypad.core.errors import PadError, brief, in_context
 from anypad.core.fills import cast_fill
-from anypad.core.spec import LARGEST_SIZE
+from anypad.core.spec import LARGEST_SIZE, MODES
 from anypad.explain import other_conventions, parsing
 from anypad.explain.picture import Line, Span, draw
 
@@ -112,7 +112,7 @@ def explain(
     except (ValueError, TypeError) as error:
         cause = error if isinstance(error, TypeError) else PadError(error)
         raise in_context(cause, lengths, widths) from None
-    computed = mode if name == "numpy" and mode not in numpy.COPYING else None
+    computed = mode if name == "numpy" and mode not in MODES else None
     calls, reasons = _only_numpy(request, mode) if computed else _spelled(request)
     return Explanation(output_shape, calls, reasons, draw(request, computed))
 

@@ -19,7 +19,7 @@ from anypad.lowering.describe import describe
 from anypad.lowering.emit import emit
 from anypad.lowering.report import Finding, Status
 from anypad.lowering.target import Capabilities, Site, Verdict, worst
-from anypad.program.editing import Editor, editable
+from anypad.program.editing import Editor, editable, editors
 from anypad.program.read_pads import TorchPad, pads_of
 from anypad.sizes.symbols import Symbols, expression_of
 
@@ -102,8 +102,8 @@ def findings(captured: Captured, rules: Rules, fixed: bool, fix: str = "") -> li
 def decomposed(captured: Captured, rules: Rules) -> Captured:
     """A copy in which each pad is one that the target runs right, or plain operators."""
     captured = editable(captured)
-    for graph in graphs_of(captured.program):
-        pads, editor = pads_of(graph), Editor(captured, graph)
+    for editor in editors(captured):
+        graph, pads = editor.graph, pads_of(editor.graph)
         replaced: dict[Any, Any] = {}
         for node in editor.walk():
             pad = pads.get(node)
@@ -119,7 +119,6 @@ def decomposed(captured: Captured, rules: Rules) -> Captured:
             spare = (node in pads and pads[node] is None) or node.target is _aten.cat.default
             if spare and not node.users:
                 graph.erase_node(node)
-        graph.owning_module.recompile()
     remove_unused_sizes(captured.program)
     return captured
 

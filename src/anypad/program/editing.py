@@ -1,8 +1,9 @@
 """Write new nodes into an exported graph."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from anypad.capture import hooks, source_lines
 from anypad.capture.dims import computed, expression
 from anypad.capture.hooks import Expr
 from anypad.capture.operators import operator_name
-from anypad.capture.programs import Captured
+from anypad.capture.programs import Captured, graphs_of
 
 WRITTEN_BY_ANYPAD = "written_by_anypad"
 """The key that marks a new node's `meta`."""
@@ -24,17 +25,17 @@ class Editor:
     """Walks a graph, and writes nodes in front of the one that it stands at."""
 
     def __init__(self, captured: Captured, graph: Any) -> None:
-        self.sizes, self._guards, self._graph = captured.sizes, captured.guards, graph
+        self.sizes, self._guards, self.graph = captured.sizes, captured.guards, graph
         self._numbers: dict[Expr, fx.Node] = {}
         self._axes: dict[Expr, tuple[fx.Node, int]] = {}
         self._at: Any = None
         self._new: set[fx.Node] = set()
 
     def walk(self) -> Iterator[Any]:
-        for node in list(self._graph.nodes):
+        for node in list(self.graph.nodes):
             self._at = node
             self._new.clear()
-            with self._graph.inserting_before(self._at):
+            with self.graph.inserting_before(self._at):
                 yield self._at
             self._note(self._at)
 
@@ -47,16 +48,16 @@ class Editor:
             else:
                 result = self.call(operator.add, result, 0)
         old.replace_all_uses_with(result)
-        self._graph.erase_node(old)
+        self.graph.erase_node(old)
         result.name, self._at = old.name, result
         return result
 
     def call(self, target: Any, *args: Any, **kwargs: Any) -> Any:
-        node = self._graph.call_function(target, args, kwargs)
+        node = self.graph.call_function(target, args, kwargs)
         node.meta |= {key: self._at.meta[key] for key in _INHERITED if key in self._at.meta}
         node.meta[WRITTEN_BY_ANYPAD] = True
         values, keywords = fx.map_arg((args, kwargs), lambda each: each.meta["val"])
-        with hooks.faking(self._graph), self._guards.inside(operator_name(target), values):
+        with hooks.faking(self.graph), self._guards.inside(operator_name(target), values):
             node.meta["val"] = target(*values, **keywords)
         self._new.add(node)
         self._note(node)
@@ -107,6 +108,15 @@ class Editor:
             x = self.call(_aten.unsqueeze.default, x, -1)
         return x
 
+    def is_written(self, x: fx.Node) -> bool:
+        """Whether the graph writes to its memory, so that a copy cannot stand in for a view."""
+        return hooks.storage_of(x.meta["val"]) in self._written_memory
+
+    @cached_property
+    def _written_memory(self) -> set[int]:
+        written = hooks.pytree.tree_leaves([hooks.written_arguments(n) for n in self.graph.nodes])
+        return {hooks.storage_of(x.meta["val"]) for x in written if x is not None}
+
     def note_unknown(self, reason: str) -> None:
         """Announce that the present node may be wrong on a target."""
         self._guards.note_unknown(reason, source_lines.line_of(self._at))
@@ -124,3 +134,19 @@ class Editor:
 def editable(captured: Captured) -> Captured:
     """A copy whose graph a pass may change. It shares the weights."""
     return replace(captured, program=hooks.with_own_graph(captured.program))
+
+
+def editors(captured: Captured) -> Iterator[Editor]:
+    """One for each graph of an editable copy. A graph's code is written again after its turn."""
+    for graph in graphs_of(captured.program):
+        yield Editor(captured, graph)
+        graph.owning_module.recompile()
+
+
+def replace_nodes(captured: Captured, rule: Callable[[Editor, Any], Any]) -> None:
+    """Put what the rule gives in the place of each node of an editable copy. None keeps a node."""
+    for editor in editors(captured):
+        for node in editor.walk():
+            result = rule(editor, node)
+            if result is not None:
+                editor.replace(result)

@@ -11,8 +11,8 @@ from torch import fx
 from torch.export import ExportedProgram
 
 from anypad.capture import hooks
-from anypad.capture.programs import Captured, graphs_of, nodes_of
-from anypad.program.editing import Editor, editable
+from anypad.capture.programs import Captured, nodes_of
+from anypad.program.editing import Editor, editable, replace_nodes
 
 _aten = torch.ops.aten
 _LOGARITHMS = (_aten.log.default, _aten.log_.default, _aten.log2.default, _aten.log1p.default)
@@ -24,13 +24,14 @@ def with_empty_rows_as_zeros(captured: Captured) -> Captured:
         return captured
     captured = editable(captured)
     infinite = set() if dtypes == {torch.bool} else _may_be_infinite(captured.program)
-    for graph in graphs_of(captured.program):
-        editor = Editor(captured, graph)
-        for node in editor.walk():
-            mask = _mask_of(node)
-            if mask is not None and (mask in infinite or mask.meta["val"].dtype is torch.bool):
-                editor.replace(_zeroed(editor, node, mask))
-        graph.owning_module.recompile()
+
+    def rule(editor: Editor, node: fx.Node) -> Any:
+        mask = _mask_of(node)
+        if mask is not None and (mask in infinite or mask.meta["val"].dtype is torch.bool):
+            return _zeroed(editor, node, mask)
+        return None
+
+    replace_nodes(captured, rule)
     return captured
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from anypad.capture.programs import Captured, graphs_of, nodes_of
-from anypad.program.editing import Editor, editable
+from anypad.capture.programs import Captured, nodes_of
+from anypad.program.editing import Editor, editable, replace_nodes
 from anypad.program.rewrites.resizes import RATIO_OF_LENGTHS
 
 _aten = torch.ops.aten
@@ -20,17 +20,15 @@ def with_exact_quotients(captured: Captured) -> Captured:
     if not any(RATIO_OF_LENGTHS in node.meta for node in nodes_of(captured.program)):
         return captured
     captured = editable(captured)
-    for graph in graphs_of(captured.program):
-        editor = Editor(captured, graph)
-        for node in editor.walk():
-            if RATIO_OF_LENGTHS in node.meta:
-                editor.replace(_quotient(editor, *node.args))
-        graph.owning_module.recompile()
+    replace_nodes(captured, _quotient)
     return captured
 
 
-def _quotient(editor: Editor, top: fx.Node, bottom: fx.Node) -> Any:
+def _quotient(editor: Editor, node: fx.Node) -> Any:
     """Correct a guess by its remainder. For whole numbers under 2**20, that rounds it rightly."""
+    if RATIO_OF_LENGTHS not in node.meta:
+        return None
+    top, bottom = node.args
     call = editor.call
     guess = call(_aten.div.Tensor, top, bottom)
     # Each factor is cut into two of 12 bits, so that float32 holds every product exactly.

@@ -3,15 +3,16 @@
 import contextlib
 import operator
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
 from torch import fx
 
 from anypad.capture.dims import expression
-from anypad.capture.programs import Captured, graphs_of, nodes_of, remove_unused_sizes
+from anypad.capture.programs import Captured, nodes_of, remove_unused_sizes
 from anypad.capture.source_lines import line_of
 from anypad.lowering.report import Finding, Status
-from anypad.program.editing import Editor, editable
+from anypad.program.editing import Editor, editable, replace_nodes
 from anypad.sizes.evaluate import Untabulated
 
 _aten = torch.ops.aten
@@ -26,14 +27,14 @@ def without_floats(captured: Captured, exact_only: bool = False) -> Captured:
         return captured
     captured = editable(captured)
     sizes = captured.sizes
-    for graph in graphs_of(captured.program):
-        editor = Editor(captured, graph)
-        for node in editor.walk():
-            if _is_rounded(node) and (not exact_only or _is_exact(captured, node)):
-                with contextlib.suppress(Untabulated):
-                    in_integers = sizes.integral.patched(sizes.read(node.meta["val"]))
-                    editor.replace(editor.size(in_integers))
-        graph.owning_module.recompile()
+
+    def in_integers(editor: Editor, node: fx.Node) -> Any:
+        if _is_rounded(node) and (not exact_only or _is_exact(captured, node)):
+            with contextlib.suppress(Untabulated):
+                return editor.size(sizes.integral.patched(sizes.read(node.meta["val"])))
+        return None
+
+    replace_nodes(captured, in_integers)
     remove_unused_sizes(captured.program)
     return captured
 
@@ -77,20 +78,18 @@ def truncated_remainders(captured: Captured) -> Iterator[Finding]:
 def with_floored_remainders(captured: Captured) -> Captured:
     """Write `%` with a floor division, for a target whose own takes the dividend's sign as in C."""
     captured = editable(captured)
-    for graph in graphs_of(captured.program):
-        editor = Editor(captured, graph)
-        for node in editor.walk():
-            if not _truncates(captured, node):
-                continue
-            a, b = node.args
-            if node.target is operator.mod:
-                whole = editor.call(operator.mul, editor.call(operator.floordiv, a, b), b)
-                editor.replace(editor.call(operator.sub, a, whole))
-            else:
-                whole = editor.call(_aten.div.Tensor_mode, a, b, rounding_mode="floor")
-                whole = editor.call(_aten.mul.Tensor, whole, b)
-                editor.replace(editor.call(_aten.sub.Tensor, a, whole))
-        graph.owning_module.recompile()
+
+    def floored(editor: Editor, node: fx.Node) -> Any:
+        if not _truncates(captured, node):
+            return None
+        a, b = node.args
+        if node.target is operator.mod:
+            whole = editor.call(operator.mul, editor.call(operator.floordiv, a, b), b)
+            return editor.call(operator.sub, a, whole)
+        quotient = editor.call(_aten.div.Tensor_mode, a, b, rounding_mode="floor")
+        return editor.call(_aten.sub.Tensor, a, editor.call(_aten.mul.Tensor, quotient, b))
+
+    replace_nodes(captured, floored)
     return captured
 
 

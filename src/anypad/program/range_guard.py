@@ -14,11 +14,11 @@ from anypad.capture.dims import Sizes
 from anypad.capture.hooks import Expr, pytree
 from anypad.capture.programs import Captured, input_nodes
 from anypad.sizes import input_checks
-from anypad.sizes.boxes import box_around_example
 from anypad.sizes.emit import emit
 from anypad.sizes.evaluate import Untabulated
 from anypad.sizes.input_checks import Check, Length, Operation, Term
 from anypad.sizes.ranges import Range
+from anypad.sizes.working_range import working_condition
 
 StoredRanges: TypeAlias = Mapping[str, Sequence[int | None]]
 """The low end, the high end and the multiple of each axis, by `NUMBER_OF_THE_INPUT.AXIS`."""
@@ -91,7 +91,7 @@ def relied_on(captured: Captured) -> Iterator[tuple[Expr, str]]:
         if sympy.count_ops(condition) <= _MOST_OPERATIONS and can_check(captured, condition):
             yield condition, f"the model is right only where {sizes.words(condition)}"
             continue
-        box = box_around_example(condition, sizes.domain.spans)
+        box = working_condition(sizes.domain.spans, condition)
         # A limit leaves the report ok, so no size that meets it may be refused.
         if box.free_symbols and (condition in assumed or sizes.domain.proves(box)):
             yield box, f"the model is known to be right only where {sizes.words(box)}"

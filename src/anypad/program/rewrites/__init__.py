@@ -11,8 +11,8 @@ from typing import Any
 from torch import fx
 
 from anypad.capture import hooks
-from anypad.capture.programs import Captured, graphs_of, nodes_of
-from anypad.program.editing import Editor, editable
+from anypad.capture.programs import Captured, nodes_of
+from anypad.program.editing import Editor, editable, editors, replace_nodes
 from anypad.program.rewrites import adaptive_pools, layouts, resizes, splits
 
 
@@ -30,16 +30,15 @@ def rewritten(captured: Captured) -> Captured:
         return captured
     captured = editable(captured)
     with captured.converting():
-        for graph in graphs_of(captured.program):
-            editor = Editor(captured, graph)
-            for node in editor.walk():
-                rule = RULES.get(node.target)
-                result = rule(editor, node, hooks.named_arguments(node)) if rule else None
-                if result is not None:
-                    editor.replace(result)
-            for node in reversed(graph.nodes):
-                if node.target in _WITH_ITEMS and not any(n.users for n in node.users):
-                    for unused in (*node.users, node):
-                        graph.erase_node(unused)
-            graph.owning_module.recompile()
+        replace_nodes(captured, _by_its_rule)
+    for editor in editors(captured):
+        for node in reversed(editor.graph.nodes):
+            if node.target in _WITH_ITEMS and not any(item.users for item in node.users):
+                for unused in (*node.users, node):
+                    editor.graph.erase_node(unused)
     return captured
+
+
+def _by_its_rule(editor: Editor, node: fx.Node) -> Any:
+    rule = RULES.get(node.target)
+    return rule(editor, node, hooks.named_arguments(node)) if rule else None

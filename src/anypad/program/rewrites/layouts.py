@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import fx
 
-from anypad.capture import hooks
 from anypad.program.editing import Editor
 
 _aten = torch.ops.aten
@@ -65,19 +64,12 @@ def _complex_pad(editor: Editor, node: Any, given: dict[str, Any]) -> Any:
 def _complex_move(editor: Editor, node: Any, given: dict[str, Any]) -> Any:
     """Exporters have these operators for real data only."""
     x, *others = node.args
-    if not x.meta["val"].is_complex() or x.meta["val"].is_conj() or _is_written(node):
+    if not x.meta["val"].is_complex() or x.meta["val"].is_conj() or editor.is_written(node):
         return None
     parts = [
         editor.call(node.target, part, *others, **node.kwargs) for part in _parts_of(editor, x)
     ]
     return _complex_from(editor, parts)
-
-
-def _is_written(view: fx.Node) -> bool:
-    """Whether the graph writes to its memory, so that a copy cannot stand in for it."""
-    written = hooks.pytree.tree_leaves([hooks.written_arguments(n) for n in view.graph.nodes])
-    memory = hooks.storage_of(view.meta["val"])
-    return any(hooks.storage_of(x.meta["val"]) == memory for x in written if x is not None)
 
 
 def _parts_of(editor: Editor, x: fx.Node) -> list[Any]:
