@@ -396,9 +396,10 @@ def uncached_views(example: Any) -> Iterator[None]:
     mode = example.fake_mode
     cached = mode._cached_dispatch_impl
 
-    def dispatch(operator: Any, *call: Any) -> Any:
-        is_view = is_overload(operator) and operator.is_view
-        return (mode._dispatch_impl if is_view else cached)(operator, *call)
+    def dispatch(operator: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        is_view = is_overload(operator) and operator.is_view and bool(args)
+        is_symbolic = is_view and getattr(args[0], "_has_symbolic_sizes_strides", True)
+        return (mode._dispatch_impl if is_symbolic else cached)(operator, types, args, kwargs)
 
     vars(mode)["_cached_dispatch_impl"] = dispatch
     try:

@@ -20,6 +20,7 @@ from anypad.conversion import regions
 from anypad.core.errors import PadError
 from anypad.lowering.report import BRANCH, CAPTURE, Finding, Report, Status
 from anypad.program import rewrites
+from anypad.program.known_lengths import with_known_lengths
 from anypad.program.range_guard import StoredRanges
 from anypad.program.stored_writes import state_of
 from anypad.sizes.expressions import Expr
@@ -126,7 +127,8 @@ def _require_model(target: Target, path: Path) -> None:
 
 
 def _build_regions(source: Source, options: dict[str, Any]) -> Built:
-    first, *others = (region.source for region in source.regions)
+    sources = (region.source for region in source.regions)
+    first, *others = (replace(each, captured=with_known_lengths(each.captured)) for each in sources)
     parts = [_rewritten(first).build(options)]
     try:
         parts += [_rewritten(each).build(options) for each in others]
