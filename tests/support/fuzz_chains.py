@@ -8,6 +8,7 @@ real runtime, with its size free and pinned.
 import functools
 import gc
 
+import numpy as np
 import onnx
 import onnxruntime
 from support import runtimes
@@ -107,8 +108,6 @@ def _outcome(sample, whole, runs, on_runtime, tally):
         words = _runtime_fault(sample, each, wanted)
         if words and _fails_without_padding(sample, whole, runs):
             return OTHER_OPERATOR
-        if "re-use buffer" in words and _misjudges_a_resize(whole, runs):
-            return OTHER_OPERATOR
         if words:
             raise _Fault(f"it is called ok, but {words}")
     return RIGHT
@@ -181,7 +180,7 @@ def _maker(value):
 def _runtime_fault(sample, model, wanted):
     """The first fault of the model on the target, with its size free and then pinned."""
     backend, free = BACKENDS[sample.target], files.load(model)
-    one_size = _size_to_pin(wanted)
+    one_size = min(wanted, key=lambda size: (size % 4, -size))
     is_dynamic = model.graph.input[0].type.tensor_type.shape.dim[2].dim_param == "n"
     attempts = []
     if not backend.fixed_sizes:
@@ -200,29 +199,6 @@ def _runtime_fault(sample, model, wanted):
             if words:
                 return f"the result {words} at n={size}"
     return ""
-
-
-def _size_to_pin(sizes):
-    return min(sizes, key=lambda size: (size % 4, -size))
-
-
-def _misjudges_a_resize(whole, runs):
-    """Whether ONNX infers another length for a resize than it has: 12 and not 13, for 10 * 1.3.
-
-    ONNX Runtime then lets it share a buffer with any tensor of that length, and stops. Taking the
-    pads out changes the other lengths, so `_fails_without_padding` cannot show this.
-    """
-    size = _size_to_pin(runs)
-    graph = onnx.shape_inference.infer_shapes(graphs.pinned(whole, {"n": size}).proto).graph
-    resized = {node.output[0] for node in graph.node if node.op_type in ("Resize", "Upsample")}
-    return any(
-        dim.HasField("dim_value") and dim.dim_value != length
-        for value in graph.value_info
-        if value.name in resized
-        for dim, length in zip(
-            value.type.tensor_type.shape.dim, runs[size][value.name].shape, strict=False
-        )
-    )
 
 
 def _is_valid_at(model, size):
@@ -247,18 +223,39 @@ def _run(backend, model, feeds):
 
 def _fails_without_padding(sample, whole, runs):
     """Whether the target fails with no pad and no window. A report does not speak of that."""
-    proto = protos.copy_of(whole.proto)
-    for body in protos.bodies(proto):
-        for node in body.node:
-            if node.op_type in graphs.PADDED:
-                node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output))
-    for value in _values_that_pads_need(whole.proto.graph):
-        part = _up_to(proto, value)
-        found = _meanings(files.load(part), sample)
-        wanted = {size: found[size]["read"] for size in runs if size in found}
-        if not wanted or _runtime_fault(sample, part, wanted):
-            return True
+    variants = [(_without_padding(whole.proto), runs)]
+    # Another operator may fail only at the lengths that the pads give.
+    variants += [(_without_padding(whole.proto, runs[size]), [size]) for size in runs]
+    for proto, sizes in variants:
+        for value in _values_that_pads_need(whole.proto.graph):
+            part = _up_to(proto, value)
+            found = _meanings(files.load(part), sample)
+            wanted = {size: found[size]["read"] for size in sizes if size in found}
+            if (not wanted and sizes is runs) or (wanted and _runtime_fault(sample, part, wanted)):
+                return True
     return False
+
+
+def _without_padding(proto, values=None):
+    """Each pad and window hands on its data or, given the values of one run, gives its result."""
+    proto = protos.copy_of(proto)
+    make = onnx.helper.make_node
+    if values:
+        # A zero that no optimiser knows, so that it cannot fold what follows.
+        proto.graph.node.insert(0, make("Sub", ["x", "x"], ["zeros"]))
+        proto.graph.node.insert(1, make("ReduceSum", ["zeros"], ["zero"], keepdims=0))
+    for body in protos.bodies(proto):
+        for index, node in reversed(list(enumerate(body.node))):
+            if node.op_type not in graphs.PADDED:
+                continue
+            name = node.output[0]
+            if values and name in values and values[name].dtype == np.float32:
+                result = onnx.numpy_helper.from_array(values[name])
+                node.CopyFrom(make("Add", [f"{name}_result", "zero"], [name]))
+                body.node.insert(index, make("Constant", [], [f"{name}_result"], value=result))
+            else:
+                node.CopyFrom(make("Identity", node.input[:1], node.output))
+    return proto
 
 
 def _values_that_pads_need(graph):

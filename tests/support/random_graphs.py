@@ -163,6 +163,9 @@ def _window(g, x, op):
         x = g.op("Add", x, np.indices((4, 3)[: rank - 1], np.float32).sum(0))
     if op == "LpPool":  # A runtime sums the cubes in float32, where larger data overflows.
         x = _clipped(g, x, 1e6)
+    if op in ("AveragePool", "LpPool"):
+        # An average of whole numbers is often whole, and its last bit would decide a later Floor.
+        x = g.op("Add", g.op("Mul", x, np.float32(1.0137)), np.float32(0.0731))
     # At a step of 1 an average often falls on a half, where its last bit picks the integer.
     dtype, quantization = np.float32, (np.float32(1.0137), np.uint8(0))
     if op in random_windows.QUANTIZED:

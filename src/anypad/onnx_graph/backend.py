@@ -72,8 +72,8 @@ class Backend:
     """What goes wrong in its other releases. `fix` mends these too."""
     merged: Callable[[Site, WindowSite], Verdict] = lambda pad, window: RUNS
     """What goes wrong when it merges a native Pad into the window operator behind it."""
-    faulty_sources: frozenset[str] = frozenset()
-    """The operators behind which a native Pad gets another fill."""
+    behind: Callable[[Site, ir.Value], Verdict] = lambda pad, data: RUNS
+    """What goes wrong when it merges a native Pad with the operators that compute its data."""
     empty_gathers: bool = True
     """Whether it survives a Gather of nothing once the sizes are fixed."""
     faulty_in_widths: frozenset[str] = frozenset()

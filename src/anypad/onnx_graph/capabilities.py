@@ -22,7 +22,7 @@ def capabilities_of(
     merged: Callable[[Site], Verdict],
     facts: Analysis,
 ) -> Capabilities:
-    """`merged` judges a native Pad in this place, beside the operators around it."""
+    """`merged` judges a native Pad in this place, in front of the operators that read it."""
     # ONNX Runtime's optimiser drops an Expand to the length 0, once sizes are fixed.
     lacks: set[Operator] = {"empty repeat", "empty border"}
     # An Expand does not load where ONNX infers, wrongly, that its data is empty.
@@ -31,13 +31,15 @@ def capabilities_of(
     operators = backend.operators(site)
     if operators is not None:
         lacks |= {name for name, op_type in _WRITTEN_AS.items() if op_type not in operators}
+    spelling = Spelling(width_operators=width_operators, fixed_inputs=facts.fixed_inputs)
 
     def faults(part: Site) -> Iterator[Verdict]:
         needs_inputs = has_run_time_widths(part) or "int" in part.dtype
         if needs_inputs and pad_version(facts.opset).widths_attribute:
             yield refused("this opset pads only floats, by constant widths")
-        yield from backend.faults(part, Spelling(width_operators=width_operators), facts.opset)
+        yield from backend.faults(part, spelling, facts.opset)
         yield from backend.precautions(part)
+        yield backend.behind(part, data)
         yield merged(part)
 
     return Capabilities(

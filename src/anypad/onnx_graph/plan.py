@@ -127,7 +127,10 @@ def _faults(pad: PadNode, site: Site, facts: Analysis, backend: Backend) -> Iter
     yield from backend.faults(site, pad.spelling, facts.opset)
     for operator in sorted(backend.faulty_in_widths & pad.spelling.width_operators):
         yield Verdict(Status.CONDITIONAL, f"may get a width wrong that {operator} computes")
-    yield _beside_neighbours(pad, site, facts, backend)
+    data = pad.node.inputs[0]
+    assert data is not None
+    yield backend.behind(site, data)
+    yield _merged_into_readers(pad, site, facts, backend)
 
 
 def setting_limits(
@@ -148,13 +151,9 @@ def without_functions(found: Plan, inside_one: bool) -> Plan:
     return replace(found, before=refused("has no local functions"), fix=fix, inlines=True)
 
 
-def _beside_neighbours(pad: PadNode, site: Site, facts: Analysis, backend: Backend) -> Verdict:
-    """What goes wrong when the target merges a native Pad with the node before or behind it."""
+def _merged_into_readers(pad: PadNode, site: Site, facts: Analysis, backend: Backend) -> Verdict:
+    """What goes wrong when the target merges a native Pad into a node behind it."""
     verdicts = []
-    data = pad.node.inputs[0]
-    source = None if data is None else data.producer()
-    if source is not None and source.op_type in backend.faulty_sources and site.spec.active:
-        verdicts.append(Verdict(Status.WRONG, f"takes another fill behind a {source.op_type}"))
     for reader in _readers(pad.node):
         if reader in facts.windows:
             with contextlib.suppress(NotUnderstood):  # That operator's own finding is then unknown.
@@ -190,7 +189,7 @@ def _rewrite(found: Plan, pad: PadNode, site: Site, facts: Analysis, backend: Ba
     assert data is not None
 
     def merged(part: Site) -> Verdict:
-        return _beside_neighbours(pad, part, facts, backend)
+        return _merged_into_readers(pad, part, facts, backend)
 
     target = capabilities_of(backend, site, data, pad.spelling.width_operators, merged, facts)
     strategy = choose(site, target)

@@ -44,6 +44,8 @@ class Spelling:
     """An operand is an input that has an initializer as its default."""
     width_operators: frozenset[str] = frozenset()
     """The operators that compute the widths from a shape."""
+    fixed_inputs: bool = True
+    """The file fixes its inputs' shapes, so a runtime can work such widths out as it loads."""
 
 
 @dataclass(frozen=True)
@@ -192,6 +194,7 @@ def _spelling(
         literal_axes=_is_literal(axes),
         constant_axes=listed is None or is_known(*listed.values),
         width_operators=frozenset() if widths.fact is None else widths.fact.operators,
+        fixed_inputs=facts.fixed_inputs,
         overridable=any(_is_overridable(facts, value) for value in (pads, fill, axes)),
     )
 

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from anypad.core.sizes import Size, is_known, is_zero
 from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict, need
+from anypad.onnx_graph.analysis.facts import REDUCED_DIVISION
 from anypad.onnx_graph.analysis.windows import Slide
 from anypad.onnx_graph.backend import (
     NARROW_64,
@@ -55,9 +56,12 @@ def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
     for pad in site.spec.active:
         # It works out bounds for a length ahead of the run, and gets them wrong under a crop.
         for width in pad.widths:
+            cause = f"a computed width crops axis {pad.axis}"
             if spelling.width_operators and not is_known(width):
-                cause = f"a computed width crops axis {pad.axis}"
                 yield need(site, 0, width, Status.REFUSED, "fails", cause)
+            elif spelling.width_operators and not spelling.fixed_inputs:
+                # The declared sizes may be what fixes this width, and it does not know them.
+                yield need(site, 0, width, Status.CONDITIONAL, "may fail", cause)
         yield onnx_rules.crop_past_the_end(site, pad, "may crash")
 
 
@@ -263,7 +267,7 @@ BACKEND = Backend(
     float32_remainders=True,
     divides_by_reciprocal=True,
     empty_gathers=False,
-    faulty_in_widths=frozenset({"Abs"}),
+    faulty_in_widths=frozenset({"Abs", REDUCED_DIVISION}),
     misjudged_lengths=frozenset({"Unique"}),
     load=load,
     measured=_MEASURED,

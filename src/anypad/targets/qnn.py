@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 
 from anypad.core.sizes import Size, is_known, is_zero
 from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict
+from anypad.onnx_graph.analysis.windows import OPERATORS as WINDOW_OPERATORS
 from anypad.onnx_graph.analysis.windows import Slide
 from anypad.onnx_graph.backend import (
     NARROW_16,
@@ -35,6 +37,10 @@ _ROWS = 8
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
 _FLOATS = ("float32", "float16")
 _OPERATORS = frozenset({"Concat", "Div", "Expand", "Gather", "Identity", "Pad", "Reshape", "Slice"})
+_STOP_A_PAD = frozenset({*WINDOW_OPERATORS, "BatchNormalization", "InstanceNormalization", "Pad"})
+"""The operators that a pad was measured to stay behind."""
+_KEEP_ZERO = frozenset({"Abs", "Elu", "Gelu", "HardSwish", "LeakyRelu", "Neg", "Relu", "Tanh"})
+_MOVE_DATA = frozenset({"Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
 
 
 def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
@@ -54,6 +60,20 @@ def _faults(site: Site, spelling: Spelling, opset: int) -> Iterator[Verdict]:
     if mode == "reflect":
         yield from onnx_rules.negative_widths(site, FALLS_BACK)
         yield from onnx_rules.wide_reflects(site, Status.REFUSED, FALLS_BACK)
+
+
+def _behind(pad: Site, data: ir.Value) -> Verdict:
+    """It may pad before the elementwise operators in front, so that Exp turns a fill of 0 to 1."""
+    only_crops = all(pad.sizes.proves(width, 0) for width in pad.spec.widths)
+    if mode_of(pad) != "constant" or only_crops:
+        return RUNS
+    harmless = _MOVE_DATA | _KEEP_ZERO if pad.fills == (0,) else _MOVE_DATA
+    source = data.producer()
+    while source is not None and source.op_type in harmless and source.inputs[0] is not None:
+        source = source.inputs[0].producer()
+    if source is None or source.op_type in _STOP_A_PAD:
+        return RUNS
+    return Verdict(Status.CONDITIONAL, f"may give another fill behind {source.op_type}")
 
 
 def _merged(pad: Site, window: WindowSite) -> Verdict:
@@ -233,7 +253,7 @@ BACKEND = Backend(
     first_opset=7,
     operators=lambda site: _OPERATORS,
     merged=_merged,
-    faulty_sources=frozenset({"Where"}),
+    behind=_behind,
     fixed_sizes=True,
     half_precision=True,
     notes=("It holds floats in 16 bits, so it rounds all data and loses values past 65,504.",),

@@ -19,6 +19,8 @@ LONGEST_AXIS = 2**31 - 1
 """A length or a run-time integer with no stated upper end is taken to be at most this."""
 LARGE_DIVISION = "a large division"
 """Among a fact's operators: a Div or Mod whose dividend may pass 2**24 at everyday lengths."""
+REDUCED_DIVISION = "a division of a sum or a product of lengths"
+"""Among a fact's operators: a Div that a runtime may fuse into a reduction, and then round."""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from anypad.onnx_graph.analysis.facts import (
     LARGEST_FOLDED,
     LARGEST_SYMBOLIC,
     LONGEST_AXIS,
+    REDUCED_DIVISION,
     Bounded,
     Dimension,
     Element,
@@ -55,7 +56,8 @@ _FIRST_SIZE_OPERAND = {"ConstantOfShape": 0, "Range": 0} | dict.fromkeys(
     "Expand Pad Reshape Resize Slice Split Squeeze Tile TopK Unsqueeze Upsample".split(),  # noqa: SIM905
     1,
 )
-_NEVER_FOLDED_FROM_CONTENT = ("Shape", "Size", "Conv", "MatMul", "Gemm")
+_MEASURES = ("Shape", "Size")
+_NEVER_FOLDED_FROM_CONTENT = (*_MEASURES, "Conv", "MatMul", "Gemm")
 _SHORT_EXPRESSION, _LONG_EXPRESSION = 40, 200
 """In operations and operands."""
 
@@ -177,7 +179,8 @@ class Analysis:
                 if value in self._wanted and fact.constant is None:
                     self._trace(node, inputs, fact)
                 elif value in self._wanted and not self.fixed_inputs:
-                    _trace_large_division(node, inputs, fact)
+                    # A declared size makes a constant of a value that the target still computes.
+                    fact.operators = _operators_behind(node, _operands_read(node, inputs), fact)
                 self._record(value, fact)
 
     def _outputs(self, node: ir.Node, inputs: list[Fact | None]) -> list[Fact]:
@@ -221,16 +224,12 @@ class Analysis:
         """Record how a value that is not a constant is computed from shapes."""
         if (result.size or 0) > LARGEST_SYMBOLIC:
             return
-        measures = node.op_type in ("Shape", "Size")
-        used = [] if measures else [fact for fact in inputs if fact is not None]
+        measures, used = node.op_type in _MEASURES, _operands_read(node, inputs)
         used += [self[value] for body in bodies(node) for value in body.outputs]
         result.from_shapes = measures or result.vast or any(fact.from_shapes for fact in used)
         if result.from_shapes:
             result.opaque = not result.folded or any(fact.opaque for fact in used)
-            result.operators = frozenset({node.op_type}).union(*(fact.operators for fact in used))
-            divides = node.op_type in ("Div", "Mod") and result.dtype in INTEGER_TYPES
-            if divides and (used[0].opaque or not stays_small(used[0])):
-                result.operators |= {LARGE_DIVISION}
+            result.operators = _operators_behind(node, used, result)
 
     def _stored(self, value: ir.Value, tensor: ir.TensorProtocol) -> Fact:
         fact = Fact(tensor.dtype, tuple(tensor.shape.dims))
@@ -393,10 +392,20 @@ def _body_inputs(node: ir.Node, body: ir.Graph, inputs: list[Fact | None]) -> li
     return [Fact() for _ in body.inputs]
 
 
-def _trace_large_division(node: ir.Node, inputs: list[Fact | None], result: Fact) -> None:
-    """A declared size makes a constant of a value that the target still computes as it runs."""
-    used = [] if node.op_type in ("Shape", "Size") else [fact for fact in inputs if fact]
-    divides = node.op_type in ("Div", "Mod") and result.dtype in INTEGER_TYPES
-    is_large = divides and not stays_small(used[0])
-    if is_large or any(LARGE_DIVISION in fact.operators for fact in used):
-        result.operators |= {LARGE_DIVISION}
+def _operands_read(node: ir.Node, inputs: list[Fact | None]) -> list[Fact]:
+    """The operands whose values it reads."""
+    return [] if node.op_type in _MEASURES else [fact for fact in inputs if fact is not None]
+
+
+def _operators_behind(node: ir.Node, used: list[Fact], result: Fact) -> frozenset[str]:
+    """Those that compute the result from a shape. None do if it is a constant in the file."""
+    earlier = frozenset[str]().union(*(fact.operators for fact in used))
+    if not (earlier or result.from_shapes or node.op_type in _MEASURES):
+        return earlier
+    operators = earlier | {node.op_type}
+    if node.op_type in ("Div", "Mod") and result.dtype in INTEGER_TYPES:
+        if used[0].opaque or not stays_small(used[0]):
+            operators |= {LARGE_DIVISION}
+        if node.op_type == "Div" and any(name.startswith(("Size", "Reduce")) for name in earlier):
+            operators |= {REDUCED_DIVISION}
+    return operators

@@ -12,6 +12,7 @@ from anypad.core.spec import AxisPad, PadSpec
 from anypad.lowering.choose import Strategy, choose
 from anypad.lowering.emit import emit
 from anypad.lowering.target import RUNS, Site, Verdict
+from anypad.onnx_graph.analysis.facts import Dimension
 from anypad.onnx_graph.analysis.walk import Analysis
 from anypad.onnx_graph.backend import Backend
 from anypad.onnx_graph.capabilities import capabilities_of
@@ -167,8 +168,17 @@ class FormWriter:
     def _divisor(self, draft: Draft) -> ir.Value:
         """For each window of an average, the share of it that counts."""
         site = self._ones.site
-        ones = self._builder(draft, replace(site, fills=(1,)), Fill())
-        block = ones.full(self._data, 2, 0, site.shape, measure=False)
+        shape, lengths = list(site.shape), {}
+        if self._backend.static_graph and not self._old.fixed:
+            # TVM cannot see that a length which only its range fixes is equal to that number.
+            for axis, _, length in self._old.axes:
+                if is_known(length):
+                    symbol = unknown("length", 0)
+                    lengths[symbol] = Dimension(self._data, axis)
+                    shape[axis] += symbol - length
+        origins: Origins = {**self._origins, **lengths}
+        ones = OnnxBuilder(draft, replace(site, fills=(1,)), Fill(), origins, self._backend)
+        block = ones.full(self._data, 2, 0, shape, measure=False)
         return self._operator(draft, self._emit(draft, self._ones, block))[0]
 
     def _original_indices(self, draft: Draft) -> ir.Value:
