@@ -226,6 +226,8 @@ def _fails_without_padding(sample, whole, runs):
     variants = [(_without_padding(whole.proto), runs)]
     # Another operator may fail only at the lengths that the pads give.
     variants += [(_without_padding(whole.proto, runs[size]), [size]) for size in runs]
+    if sample.target == "openvino":  # It runs other code for a static shape.
+        variants += [(_without_padding(whole.proto, runs[size], False), [size]) for size in runs]
     for proto, sizes in variants:
         for value in _values_that_pads_need(whole.proto.graph):
             part = _up_to(proto, value)
@@ -236,7 +238,7 @@ def _fails_without_padding(sample, whole, runs):
     return False
 
 
-def _without_padding(proto, values=None):
+def _without_padding(proto, values=None, is_static=True):
     """Each pad and window hands on its data or, given the values of one run, gives its result."""
     proto = protos.copy_of(proto)
     make = onnx.helper.make_node
@@ -244,18 +246,31 @@ def _without_padding(proto, values=None):
         # A zero that no optimiser knows, so that it cannot fold what follows.
         proto.graph.node.insert(0, make("Sub", ["x", "x"], ["zeros"]))
         proto.graph.node.insert(1, make("ReduceSum", ["zeros"], ["zero"], keepdims=0))
+        proto.graph.node.insert(2, make("Cast", ["zero"], ["none"], to=onnx.TensorProto.INT64))
     for body in protos.bodies(proto):
         for index, node in reversed(list(enumerate(body.node))):
             if node.op_type not in graphs.PADDED:
                 continue
             name = node.output[0]
             if values and name in values and values[name].dtype == np.float32:
-                result = onnx.numpy_helper.from_array(values[name])
-                node.CopyFrom(make("Add", [f"{name}_result", "zero"], [name]))
-                body.node.insert(index, make("Constant", [], [f"{name}_result"], value=result))
+                *first, last = _giving(name, values[name], is_static)
+                node.CopyFrom(last)
+                for each in reversed(first):
+                    body.node.insert(index, each)
             else:
                 node.CopyFrom(make("Identity", node.input[:1], node.output))
     return proto
+
+
+def _giving(name, array, is_static):
+    """Nodes that give the array, with a shape that the runtime knows as it loads, or only later."""
+    make, tensor = onnx.helper.make_node, onnx.numpy_helper.from_array
+    data, shape, late = (f"{name}_{part}" for part in ("data", "shape", "late"))
+    nodes = [make("Constant", [], [data], value=tensor(array))]
+    if is_static:
+        return [*nodes, make("Add", [data, "zero"], [name])]
+    nodes.append(make("Constant", [], [shape], value=tensor(np.array(array.shape, np.int64))))
+    return [*nodes, make("Add", [shape, "none"], [late]), make("Reshape", [data, late], [name])]
 
 
 def _values_that_pads_need(graph):

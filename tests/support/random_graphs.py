@@ -106,12 +106,13 @@ _keeping(
     lambda g, x, op: g.op("Add", x, g.op("Mul", g.op(op, x), 0 * ones(1))),
 )
 _keeping("BatchNormalization", lambda g, x, op: g.op(op, x, *[ones(2)] * 4))
-# ONNX Runtime crashes on this one if its data is empty, so it gets one more element.
+# ONNX Runtime crashes on this one if its data is empty, so it gets one more element. With a bias
+# of 1, two elements would cancel to nothing but rounding.
 _keeping(
     "InstanceNormalization",
-    lambda g, x, op: g.op(op, g.op("Concat", x, ones(1, 2, 1), axis=2), ones(2), ones(2)),
+    lambda g, x, op: g.op(op, g.op("Concat", x, ones(1, 2, 1), axis=2), ones(2), 9 * ones(2)),
 )
-_keeping("GroupNormalization", lambda g, x, op: g.op(op, x, ones(2), ones(2), num_groups=1), 21)
+_keeping("GroupNormalization", lambda g, x, op: g.op(op, x, ones(2), 9 * ones(2), num_groups=1), 21)
 _keeping("LayerNormalization", lambda g, x, op: g.op(op, x, ones(1)))
 _keeping("LRN", lambda g, x, op: g.rows(g.op(op, g.op("Reshape", x, [1, 2, -1, 1]), size=1)))
 _keeping("CumSum", lambda g, x, op: g.op(op, x, 2))

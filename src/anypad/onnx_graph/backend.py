@@ -52,6 +52,8 @@ class Backend:
     """What is in doubt for a convolution or a pool in each of its forms."""
     runs_body: Callable[[ir.Node], Verdict] = lambda node: RUNS
     """Whether it gets as far as a pad inside this If, Loop or Scan."""
+    grows_behind_if: bool = True
+    """Whether it keeps its data when a dynamic tensor behind an If needs more memory."""
     runs_functions: bool = True
     static_graph: bool = False
     """It compiles shapes ahead of the run, and cannot use a tensor of integers as a size."""

@@ -18,6 +18,7 @@ from anypad.onnx_graph.analysis.walk import Analysis
 from anypad.onnx_graph.backend import Backend, refused
 from anypad.onnx_graph.capabilities import capabilities_of
 from anypad.onnx_graph.reader import PadNode
+from anypad.onnx_graph.windows.measured import unmeasured
 from anypad.onnx_graph.windows.reader import WindowNode, window_site
 from anypad.onnx_graph.writing.builder import Fill, OnnxBuilder, element_type, nearest_origins
 from anypad.onnx_graph.writing.draft import COMPLETE_OPSET, Draft, Inexpressible
@@ -136,8 +137,13 @@ def _faults(pad: PadNode, site: Site, facts: Analysis, backend: Backend) -> Iter
 def setting_limits(
     pad: PadNode | WindowNode, facts: Analysis, backend: Backend
 ) -> Iterator[Verdict]:
-    """What stops the target before it gets to this node: a body around it, or the opset."""
+    """What the node's place decides: a body around it, an If in front of it, or the opset."""
     yield from map(backend.runs_body, pad.enclosing)
+    data = next(iter(pad.node.inputs), None)
+    if not backend.grows_behind_if and data is not None and facts[data].follows_an_if:
+        shape = facts[data].shape
+        if not (facts.fixed_inputs and shape is not None and is_known(*shape)):
+            yield unmeasured("may lose the data of a dynamic tensor that grows behind an If")
     if facts.opset < backend.first_opset:
         yield refused(f"takes no model before opset {backend.first_opset}")
 

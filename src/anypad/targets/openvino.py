@@ -261,6 +261,7 @@ BACKEND = Backend(
     window_faults=_window_faults,
     window_limits=_window_limits,
     runs_body=_runs_body,
+    grows_behind_if=False,
     runs_functions=False,
     gate=Gate.INDEX,
     merged=_merged,

@@ -50,6 +50,7 @@ class Fact:
     """It may be near the end of int64, where sums and products cannot be regrouped."""
     disputed: bool = False
     """ONNX's inference may give it other lengths than the run does."""
+    follows_an_if: bool = False
     operators: frozenset[str] = frozenset()
     """The operators that compute it from a shape."""
 

@@ -168,14 +168,17 @@ class Analysis:
                 self.enclosing.append(node)
                 self._visit(body)
                 self.enclosing.pop()
-            results = (self[value] for body in bodies(node) for value in body.outputs)
-            disputed = any(fact.disputed for fact in (*inputs, *results) if fact is not None)
+            sources = [fact for fact in inputs if fact is not None]
+            sources += [self[value] for body in bodies(node) for value in body.outputs]
+            disputed = any(fact.disputed for fact in sources)
+            follows_an_if = node.op_type == "If" or any(fact.follows_an_if for fact in sources)
             if windows.is_window(node):
                 self.windows[node] = tuple(self.enclosing)
                 disputed |= windows.inference_may_differ(node)
             for value, fact in zip(node.outputs, self._outputs(node, inputs), strict=False):
                 inexact = any(n is None or isinstance(n, Bounded) for n in fact.shape or ())
                 fact.disputed = disputed or (inexact and node.op_type in DISPUTED)
+                fact.follows_an_if = follows_an_if
                 if value in self._wanted and fact.constant is None:
                     self._trace(node, inputs, fact)
                 elif value in self._wanted and not self.fixed_inputs:

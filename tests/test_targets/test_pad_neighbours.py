@@ -1,4 +1,4 @@
-"""Pads that a runtime gets wrong only because it fuses the operators that lead to them."""
+"""Pads that a runtime gets wrong only because of the operators that lead to them."""
 
 import numpy as np
 import pytest
@@ -65,3 +65,19 @@ def test_openvino_rounds_a_quotient_that_it_fuses_into_a_reduction(reduction):
     assert all(is_right("openvino", fixed.model, model, each) for each in data)
     # The other two hide how large the dividend is, and OpenVINO divides in float32.
     assert fixed.report.ok == (reduction == "Size")
+
+
+def test_a_dynamic_pad_behind_an_if_needs_a_verification_on_openvino():
+    """Release 2026.5 reads uninitialised memory here, whose contents no test can rely on."""
+    g = Graph(18)
+    x = g.input("x", np.float32, [1, 2, "n"])
+    arms = {}
+    for name, operator in (("then_branch", "Abs"), ("else_branch", "Neg")):
+        arm = Graph(18, g)
+        arms[name] = arm.graph((arm.op(operator, x), np.float32, [None] * 3))
+    y = g.op("Abs", g.op("If", g.op("Less", g.length(x, 2), 3), **arms))
+    y = g.op("Slice", g.op("Pad", y, [0, 0, 0, 0, 0, 9]), [0], [-1], [2])
+    model = g.model(g.op("Neg", y), np.float32, 3)
+    (finding,) = anypad.onnx.fix(model, "openvino").report.findings
+    assert finding.status == "unknown" and "behind an If" in finding.reason
+    assert anypad.onnx.check(model, "onnxruntime").ok
