@@ -108,6 +108,8 @@ def _outcome(sample, whole, runs, on_runtime, tally):
         words = _runtime_fault(sample, each, wanted)
         if words and _fails_without_padding(sample, whole, runs):
             return OTHER_OPERATOR
+        if words and _fails_at_the_padded_lengths(sample, each, whole, runs):
+            return OTHER_OPERATOR
         if words:
             raise _Fault(f"it is called ok, but {words}")
     return RIGHT
@@ -223,19 +225,31 @@ def _run(backend, model, feeds):
 
 def _fails_without_padding(sample, whole, runs):
     """Whether the target fails with no pad and no window. A report does not speak of that."""
-    variants = [(_without_padding(whole.proto), runs)]
-    # Another operator may fail only at the lengths that the pads give.
-    variants += [(_without_padding(whole.proto, runs[size]), [size]) for size in runs]
-    if sample.target == "openvino":  # It runs other code for a static shape.
-        variants += [(_without_padding(whole.proto, runs[size], False), [size]) for size in runs]
-    for proto, sizes in variants:
-        for value in _values_that_pads_need(whole.proto.graph):
-            part = _up_to(proto, value)
-            found = _meanings(files.load(part), sample)
-            wanted = {size: found[size]["read"] for size in sizes if size in found}
-            if (not wanted and sizes is runs) or (wanted and _runtime_fault(sample, part, wanted)):
-                return True
-    return False
+    proto = _without_padding(whole.proto)
+    parts = _parts_and_results(sample, whole, proto, runs)
+    return any(not wanted or _runtime_fault(sample, part, wanted) for part, wanted in parts)
+
+
+def _fails_at_the_padded_lengths(sample, model, whole, runs):
+    """Whether, at each size at which the model fails, it does so with constants for its pads."""
+    output = sample.model.graph.output[0].name
+    failing = [size for size in runs if _runtime_fault(sample, model, {size: runs[size][output]})]
+    # OpenVINO runs other code for a static shape.
+    kinds = (True, False) if sample.target == "openvino" else (True,)
+
+    def fails_anyway(size):
+        models = (_without_padding(whole.proto, runs[size], is_static) for is_static in kinds)
+        parts = (each for m in models for each in _parts_and_results(sample, whole, m, [size]))
+        return any(wanted and _runtime_fault(sample, part, wanted) for part, wanted in parts)
+
+    return bool(failing) and all(map(fails_anyway, failing))
+
+
+def _parts_and_results(sample, whole, proto, sizes):
+    for value in _values_that_pads_need(whole.proto.graph):
+        part = _up_to(proto, value)
+        found = _meanings(files.load(part), sample)
+        yield part, {size: found[size]["read"] for size in sizes if size in found}
 
 
 def _without_padding(proto, values=None, is_static=True):

@@ -3,6 +3,7 @@
 import collections
 import functools
 import itertools
+import threading
 import types
 
 import numpy as np
@@ -193,6 +194,20 @@ def test_converting_leaves_the_weights_and_buffers_that_a_call_changes():
     report = convert(module, "onnxruntime", torch.arange(8)[None], **along(1, 2, 20)).report
     assert any("keeps state in 'mean'" in finding.reason for finding in trouble(report))
     assert torch.equal(module.weight, signal(9, 4)) and module.mean == 0
+
+
+def test_state_for_each_thread_is_put_back():
+    class Counts(threading.local):
+        pass
+
+    module = nn.Module()
+    module.counts = Counts()
+    module.counts.calls = 0
+    snapshot = Snapshot(module)
+    module.counts.calls += 1
+    assert snapshot.changes()
+    snapshot.restore()
+    assert module.counts.calls == 0
 
 
 class Unbuilt:

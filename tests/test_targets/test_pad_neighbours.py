@@ -81,3 +81,16 @@ def test_a_dynamic_pad_behind_an_if_needs_a_verification_on_openvino():
     (finding,) = anypad.onnx.fix(model, "openvino").report.findings
     assert finding.status == "unknown" and "behind an If" in finding.reason
     assert anypad.onnx.check(model, "onnxruntime").ok
+
+
+@pytest.mark.parametrize("between", [lambda g, x: x, lambda g, x: g.op("Identity", x)])
+def test_a_guard_does_not_let_onnx_runtime_make_a_slice_of_a_reversal(between):
+    g = Graph(19)
+    y = g.op("Pad", g.input("x", np.float32, ["n", 4]), [2, 0, 2, 0], mode="reflect")
+    last = g.op("Sub", g.length(g.op("ReduceMax", y, [0]), 1), 1)
+    reversal = between(g, g.op("Range", last, -1, -1))
+    model = g.model(g.op("Gather", y, reversal, axis=1), np.float32, 2)
+    fixed = anypad.onnx.fix(model, "onnxruntime", dims={"n": (4, 9)})
+    x = np.arange(20, dtype=np.float32).reshape(5, 4)
+    assert fixed.report.ok and is_right("onnxruntime", fixed.model, model, x)
+    assert anypad.onnx.fix(fixed.model, "onnxruntime").model == fixed.model

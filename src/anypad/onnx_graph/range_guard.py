@@ -141,27 +141,25 @@ def add(proto: onnx.ModelProto, guard: Guard, gate: Gate) -> None:
     for index, new in enumerate(nodes):
         graph.node.insert(index, new)
     if passed and gate is Gate.RESHAPE:
-        _keep_gathers(proto)
+        _hide_ranges(proto)
     checks = [[input_checks.to_json(check.fault), check.message] for check in guard.checks]
     proto.metadata_props.add(key=_DIMS, value=json.dumps(guard.dims))
     proto.metadata_props.add(key=_CHECKS, value=json.dumps(checks))
 
 
-def _keep_gathers(proto: onnx.ModelProto) -> None:
-    """Put a Concat of one part between each Range and the Gather that reads it.
+def _hide_ranges(proto: onnx.ModelProto) -> None:
+    """Pass each Range through a Concat of one part.
 
     Behind the gate, ONNX Runtime can no longer fold a Range over a fixed axis. It would then turn
-    the two into a Slice, which reads the -1 that ends a reversal as the last element.
+    a Gather by it into a Slice, which reads the -1 that ends a reversal as the last element.
     """
     for body in bodies(proto):
-        gathered = {node.input[1] for node in body.node if node.op_type == "Gather"}
         for index, node in reversed(list(enumerate(body.node))):
-            if node.op_type == "Range" and node.output[0] in gathered:
+            if node.op_type == "Range" and not node.output[0].endswith(_PREFIX):
                 name = node.output[0]
                 node.output[0] = f"{name}_{_PREFIX}"
-                body.node.insert(
-                    index + 1, onnx.helper.make_node("Concat", node.output, [name], axis=0)
-                )
+                concat = onnx.helper.make_node("Concat", node.output, [name], axis=0)
+                body.node.insert(index + 1, concat)
 
 
 def nodes_that_test(proto: onnx.ModelProto, fault: Term, name: str) -> list[onnx.NodeProto]:

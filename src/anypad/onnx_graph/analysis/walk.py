@@ -162,13 +162,14 @@ class Analysis:
     def _visit(self, nodes: Iterable[ir.Node]) -> None:
         for node in nodes:
             inputs = [None if value is None else self[value] for value in node.inputs]
+            sources = [fact for fact in inputs if fact is not None]
             for body in bodies(node):
                 for value, fact in zip(body.inputs, _body_inputs(node, body, inputs), strict=False):
+                    fact.follows_an_if = any(each.follows_an_if for each in sources)
                     self._record(value, fact)
                 self.enclosing.append(node)
                 self._visit(body)
                 self.enclosing.pop()
-            sources = [fact for fact in inputs if fact is not None]
             sources += [self[value] for body in bodies(node) for value in body.outputs]
             disputed = any(fact.disputed for fact in sources)
             follows_an_if = node.op_type == "If" or any(fact.follows_an_if for fact in sources)
