@@ -130,13 +130,16 @@ class _Request:
         self.captured = captured is not None
         self.bare = replace(loaded, proto=range_guard.removed(proto))
         self._asked, self._notes = range_guard.ranges_of(proto, dims), []
+        self._unguarded: Dims = {}
         if self._asked and range_guard.opset_of(proto) < range_guard.FIRST_OPSET:
+            # A range from 0 asks for more than is assumed without one, and needs no guard.
+            self._unguarded = {name: (0, None) for name, r in self._asked.items() if r.low == 0}
             self._asked, self._notes = {}, [_NO_GUARD]
         own = range_guard.stored(proto) if captured is None else captured
         self.guard = own.narrowed(proto, self._asked)
 
     def read(self, loaded: files.Loaded) -> "_Reading":
-        return _Reading(loaded, self.guard.dims or None, self.captured)
+        return _Reading(loaded, self.guard.dims or self._unguarded or None, self.captured)
 
     def read_for(self, backend: Backend) -> tuple[files.Loaded, "_Reading"]:
         """The model and its reading, once a capture's SAME pads have joined their convolutions."""
