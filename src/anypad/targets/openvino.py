@@ -11,7 +11,7 @@ from anypad.core.sizes import Size, is_known, is_zero
 from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict, need
 from anypad.onnx_graph.analysis.facts import REDUCED_DIVISION
-from anypad.onnx_graph.analysis.windows import Slide
+from anypad.onnx_graph.analysis.windows import QUANTIZED, Slide
 from anypad.onnx_graph.backend import (
     NARROW_64,
     Backend,
@@ -124,6 +124,9 @@ def _window_limits(site: WindowSite) -> Verdict:
     slides = site.slides
     if site.dequantized and site.follows_a_pad and (site.spec.active or slides[0].ceil_mode):
         return unmeasured("may merge two paddings of quantized data wrongly")
+    is_quantized = site.dequantized or site.op in QUANTIZED
+    if is_quantized and not site.is_pool and any(max(s.before, s.after) >= s.reach for s in slides):
+        return unmeasured("may crash on a quantized convolution with a window of padding alone")
     if site.fixed:
         return RUNS
     if site.is_pool and any(s.dilation > 1 and s.reach > _PLANNED_LENGTH for s in slides):
