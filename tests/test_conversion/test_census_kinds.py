@@ -17,7 +17,7 @@ class ResizesOddSides(torch.nn.Module):
     def forward(self, x):
         h, w = x.shape[2:]
         if h % 2 or w % 2:
-            x = F.interpolate(x, (h + h % 2, w + w % 2), mode="bilinear")
+            x = F.interpolate(x, (h + h % 2, w + w % 2), mode="bilinear").sin()
         return F.avg_pool2d(x, 2)
 
 

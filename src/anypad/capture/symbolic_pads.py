@@ -3,22 +3,20 @@
 import contextlib
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from anypad.api import pad
+from anypad.capture.branches.proxy import Resize, Step
 from anypad.capture.dims import Sizes, expression
 from anypad.compat.torch import MODE_NAMES
 from anypad.sizes.evaluate import Untabulated
 from anypad.sizes.expressions import Max
 from anypad.sizes.simplify import select, simplest
 
-if TYPE_CHECKING:
-    from anypad.capture.branches.proxy import Step
 
-
-def padded(x: torch.Tensor, steps: Sequence["Step"]) -> torch.Tensor:
+def padded(x: torch.Tensor, steps: Sequence[Step]) -> torch.Tensor:
     """Neighbouring steps that are alike, on different axes, become one pad."""
     for (mode, fill), alike in itertools.groupby(steps, lambda step: (step.mode, step.fill)):
         widths: dict[int, tuple[Any, Any]] = {}
@@ -31,6 +29,9 @@ def padded(x: torch.Tensor, steps: Sequence["Step"]) -> torch.Tensor:
 
 
 def _pad(x: torch.Tensor, widths: dict[int, tuple[Any, Any]], mode: Any, fill: Any) -> Any:
+    if isinstance(mode, Resize):
+        lengths = [x.shape[axis] + sum(widths.get(axis, ())) for axis in range(2, x.ndim)]
+        return torch.nn.functional.interpolate(x, lengths, **mode._asdict())
     if mode == "roll":
         return torch.roll(x, [before for before, _ in widths.values()], list(widths))
     if mode == "constant" and fill is None:

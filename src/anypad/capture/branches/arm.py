@@ -9,7 +9,7 @@ import torch
 
 from anypad.capture import hooks
 from anypad.capture.branches.paths import Path, Refused
-from anypad.capture.branches.proxy import ROLL, ZERO, Border, Proxy, Step
+from anypad.capture.branches.proxy import ROLL, ZERO, Border, Proxy, Resize, Step
 from anypad.capture.hooks import Expr
 from anypad.compat.torch import MODES
 from anypad.core.spec import Mode
@@ -45,7 +45,7 @@ class Arm:
         if step.before == step.after == 0:
             return x
         axis, proves = x.order[step.axis], self.path.proves
-        copies = step.mode not in ("constant", ROLL)
+        copies = step.mode not in ("constant", ROLL) and not isinstance(step.mode, Resize)
         if axis is None or (copies and not proves((step.before >= 0) & (step.after >= 0))):
             raise Refused("an arm pads in a way that cannot be merged")
         if x.origin is None and not copies and step.fill not in (None, x.fill):
@@ -83,6 +83,27 @@ class Arm:
             raise Refused("an arm calls roll")
         for shift, dim in zip(_listed([shifts]), _listed([dims]), strict=True):
             x = self._step(x, Step(dim % x.ndim, self._size(shift), -self._size(shift), ROLL))
+        return x.but(copied=True)
+
+    def op_interpolate(
+        self,
+        x: Proxy,
+        size: Any = None,
+        scale_factor: Any = None,
+        mode: str = "nearest",
+        align_corners: bool | None = None,
+        recompute_scale_factor: bool | None = None,
+        antialias: bool = False,
+    ) -> Proxy:
+        """A path that skips it gets a resize to the size that its tensor already has."""
+        lengths = size if isinstance(size, list | tuple) else [size] * (x.ndim - 2)
+        is_plain = x.origin is not None and x.order == tuple(range(x.ndim))
+        by_size = size is not None and scale_factor is None and not recompute_scale_factor
+        if not (is_plain and by_size and mode in _RESIZES and len(lengths) == x.ndim - 2):
+            raise Refused("an arm calls interpolate")
+        for axis, length in enumerate(lengths, 2):
+            growth = self._size(length) - x.lengths[axis]
+            x = self._step(x, Step(axis, ZERO, growth, Resize(mode, align_corners, antialias)))
         return x.but(copied=True)
 
     def op_constant_pad_nd(self, x: Proxy, pad: Any, value: Any = 0) -> Proxy:
@@ -380,6 +401,7 @@ _OTHER_NAMES = {
     "new_empty": "new_zeros",
     "empty_like": "zeros_like",
 }
+_RESIZES = ("nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic")
 _CASTS = ("long", "int", "bool", "half", "float", "double")
 _TYPE_NAMES = {torch.float32: "torch.FloatTensor", torch.int64: "torch.LongTensor"}
 

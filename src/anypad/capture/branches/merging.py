@@ -37,7 +37,7 @@ class Outcome:
 
 
 def merge(session: Session, site: Site, frame: FrameType, runtime: ModuleType) -> Outcome:
-    """Raises Refused, with nothing changed, if an arm does more than pad, crop, roll and count."""
+    """Raises Refused, with nothing changed, if an arm does what `Arm` has no method for."""
     paths = _without_failing(session, site, _run_paths(session, site, frame, runtime))
     merger = Merger(session, paths, site.source, _unshared(session, site, frame))
     changed = {key: pair[0] for path in paths for key, pair in path.changed.items()}

@@ -1,4 +1,4 @@
-"""Proxy tensors, which record the pads, crops and rolls inside an arm of a branch.
+"""Proxy tensors, which record the pads, crops, rolls and resizes inside an arm of a branch.
 
 No operator runs, so an arm may be invalid at the example's size.
 """
@@ -22,14 +22,25 @@ ZERO = sympy.Integer(0)
 ROLL: Literal["roll"] = "roll"
 
 
+class Resize(NamedTuple):
+    """The arguments of an `interpolate` that changes nothing if the size stays the same."""
+
+    mode: str
+    align_corners: bool | None
+    antialias: bool
+
+
 @dataclass(frozen=True)
 class Step:
-    """A pad or a crop of one axis, or a roll of it by `before`, which is then `-after`."""
+    """What happens to one axis, whose length grows by `before + after`.
+
+    It is a pad, a crop, a resize, or a roll by `before`, which is then `-after`.
+    """
 
     axis: int
     before: Expr
     after: Expr
-    mode: Mode | Literal["roll"] = "constant"
+    mode: Mode | Literal["roll"] | Resize = "constant"
     fill: Any = None
     """None if the step only crops or copies."""
 
