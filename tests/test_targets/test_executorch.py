@@ -8,6 +8,7 @@ from support.capturing import as_module
 from support.converting import along, convert, executorch_function, noise, partitions, same
 from torch import nn
 
+import anypad
 from anypad import PadError
 from anypad.conversion import pipeline
 from anypad.targets import target_named
@@ -95,3 +96,10 @@ def test_the_examples_order_in_memory_is_kept_if_the_runtime_has_it():
     assert "As in the example, give x in channels-last order." in converted.report.notes
     results = executorch_function(converted.model)(x, y.contiguous())
     assert all(same(got.numpy(), want) for got, want in zip(results, module(x, y), strict=True))
+
+
+def test_a_convolution_takes_a_batch_on_both_sides_of_16():
+    module, batch = torch.nn.Conv2d(2, 2, 3).eval(), torch.export.Dim("batch", min=1, max=32)
+    example = (torch.randn(2, 2, 5, 5),)
+    converted = anypad.convert(module, example, "executorch", dynamic_shapes=({0: batch},))
+    assert converted.report.ok and "batch=32" in " ".join(converted.report.notes)

@@ -84,7 +84,7 @@ class Guards:
         self.held: list[list[Assumption]] = []
         """For each test being evaluated, the assumptions that a merge may yet make needless."""
         self._hooks = contextlib.ExitStack()
-        self._tidy = False
+        self._tidy = self._is_retracing = False
         self._kept: dict[Assumption, _Kept] = {}
         self._unknowns: list[Doubt] = []
 
@@ -105,12 +105,13 @@ class Guards:
     @contextlib.contextmanager
     def inside(self, operator: str, operands: Any = ()) -> Iterator[None]:
         """The questions that follow are this operator's own."""
-        before = self.operator, self.operands
+        before = self.operator, self.operands, self._is_retracing
         self.operator, self.operands, self.relied_on_layout = operator, operands, False
+        self._is_retracing |= operator == RETRACING
         try:
             yield
         finally:
-            self.operator, self.operands = before
+            self.operator, self.operands, self._is_retracing = before
 
     def tidy_sizes(self) -> None:
         """Simplify each size from now on. Otherwise the shapes stay just as torch writes them."""
@@ -310,7 +311,8 @@ class Guards:
         required = _is_required(nearest)
         if required or not self._is_harmless(condition, nearest):
             required = required and not error_handling.may_be_caught()
-            self._hold(Assumption(condition, source_lines.current_line(), required))
+            line = source_lines.retraced_line if self._is_retracing else source_lines.current_line
+            self._hold(Assumption(condition, line(), required))
         return answer
 
     def _is_harmless(self, condition: Expr, frames: list[FrameType]) -> bool:

@@ -79,6 +79,14 @@ def current_line() -> str:
     """The innermost line of the model. While a graph is traced again, that of its node."""
     for frame in model_frames():
         return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    return retraced_line()
+
+
+def retraced_line() -> str:
+    """The line of the node that a converter runs. Its own frames would pass for the model's."""
+    for frame in callers():
+        if frame.f_code is torch.fx.Interpreter.run_node.__code__:
+            return line_of(frame.f_locals["n"])
     return user_line(torch.fx.traceback.get_current_meta().get("stack_trace"))
 
 

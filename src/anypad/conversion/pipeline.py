@@ -93,9 +93,11 @@ def check(source: Source, options: dict[str, Any] | None = None) -> Report:
 def build(source: Source, options: dict[str, Any]) -> Built:
     _progress.info("converting for %s", source.target.name)
     if source.regions:
-        return _build_regions(source, options)
-    built = _rewritten(source).build(options)
-    built.report = with_capture(built.report, source.captured)
+        built = _build_regions(source, options)
+    else:
+        built = _rewritten(source).build(options)
+        built.report = with_capture(built.report, source.captured)
+    built.report = _with_lines(built.report, source)
     return built
 
 
@@ -115,7 +117,17 @@ def stored_ranges(target: Target, path: Path) -> StoredRanges:
 
 
 def verify(built: Built, given: Sequence[Call], time_limit: float = TIME_LIMIT) -> Report:
-    return built.verify(given, time_limit)
+    return _with_lines(built.verify(given, time_limit), built.source)
+
+
+def _with_lines(report: Report, source: Source) -> Report:
+    """A doubt that no one operator is known to cause points at the module's `forward`."""
+    line = source_lines.forward_line(source.reference)
+    findings = tuple(
+        each if each.source or each.status is Status.RUNS else replace(each, source=line)
+        for each in report.findings
+    )
+    return replace(report, findings=findings)
 
 
 def _require_model(target: Target, path: Path) -> None:

@@ -37,7 +37,7 @@ def is_atom(value: Any) -> bool:
 def attributes_of(value: Any) -> dict[str, Any] | None:
     """Its own `__dict__`, read without its `__getattr__`, which may raise or load something."""
     try:
-        attributes = type(value).__getattribute__(value, "__dict__")
+        attributes = value.__getattribute__("__dict__")
     except Exception:
         return None
     return attributes if isinstance(attributes, dict) else None  # A protobuf gives its class's.

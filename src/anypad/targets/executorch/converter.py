@@ -91,7 +91,8 @@ def build(source: Source, options: dict[str, Any]) -> Built:
     config = EdgeCompileConfig(_core_aten_ops_exception_list=_UNLISTED_OPERATORS)
     options.setdefault("compile_config", config)
     orders, notes = layouts.channels_last(captured), layouts.notes(captured)
-    with _upper_bounds(captured), captured.converting():
+    # Its passes ask torch which kernel a convolution would take, and NNPACK wants a batch of 16.
+    with _upper_bounds(captured), captured.converting(), torch.backends.nnpack.flags(enabled=False):
         plain = integer_sizes.without_floats(layouts.with_runnable_layouts(captured), True)
         plain = decompose.decomposed(plain, RULES)
         program = with_plain_attention(integer_sizes.with_floored_remainders(plain).program)

@@ -24,10 +24,11 @@ def as_tensor(array: NDArray[Any]) -> torch.Tensor:
     """A copy."""
     copy = np.array(array, order="C")
     if array.dtype.type.__module__ == "ml_dtypes":
-        return torch.from_numpy(copy.view(f"i{array.itemsize}")).view(
-            getattr(torch, array.dtype.name)
-        )
-    return torch.from_numpy(copy)
+        x = torch.from_numpy(copy.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+    else:
+        x = torch.from_numpy(copy)
+    # NumPy gives an empty array strides of 0, on which ExecuTorch aborts.
+    return x if x.numel() else x.new_empty(x.shape)
 
 
 def leaves_of(call: Call) -> list[Any]:
