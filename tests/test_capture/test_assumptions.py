@@ -356,3 +356,14 @@ def test_no_stand_in_stays_in_a_global_cache():
         return to_multiple(x * WINDOWS["hann"])
 
     assert_right(forward, 8)
+
+
+def test_torchs_attention_layer_takes_a_batch_of_one_too():
+    layer = torch.nn.MultiheadAttention(8, 2, batch_first=True).eval()
+    module = as_module(lambda x: layer(x, x, x, need_weights=False)[0])
+    shapes = ({0: Dim("batch", min=1, max=4)},)
+    program, doubts = export(module, (signal(3, 5, 8).sin(),), shapes)
+    assert not doubts
+    for batch in range(1, 5):
+        x = signal(batch, 5, 8).sin()
+        torch.testing.assert_close(program.module()(x), module(x))

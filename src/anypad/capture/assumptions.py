@@ -308,6 +308,8 @@ class Guards:
         nearest = source_lines.callers()[:_NEAREST_FRAMES]
         if self.operator == RETRACING and source_lines.is_checking_guards():
             return answer  # They are kept already, and an `or` in one asks for each of its sides.
+        if not answer and (source_lines.layer_line(nearest) or "").strip() == ".contiguous()":
+            return answer  # As in attention. The layer then copies, which is right at any size.
         required = _is_required(nearest)
         if required or not self._is_harmless(condition, nearest):
             required = required and not error_handling.may_be_caught()
@@ -317,7 +319,7 @@ class Guards:
 
     def _is_harmless(self, condition: Expr, frames: list[FrameType]) -> bool:
         """Inside an operator, strides and a length of 1 pick a kernel, and change no result."""
-        if not self.operator or self._sets_a_rank() or source_lines.is_layer(frames):
+        if not self.operator or self._sets_a_rank() or source_lines.layer_line(frames) is not None:
             return False
         tensors = (x for x in self.operands if isinstance(x, torch.Tensor))
         strides = {self.sizes.read(stride) for x in tensors for stride in hooks.strides_of(x)}

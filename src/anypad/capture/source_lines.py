@@ -1,6 +1,7 @@
 """Find the line of the user's code that runs now, or that torch recorded for a node."""
 
 import inspect
+import linecache
 import re
 import sysconfig
 from collections.abc import Iterator
@@ -99,13 +100,13 @@ def forward_line(module: torch.nn.Module) -> str:
     return ""
 
 
-def is_layer(frames: list[FrameType]) -> bool:
-    """Whether it is the Python of `torch.nn` that asks, whose branches pick other operators."""
+def layer_line(frames: list[FrameType]) -> str | None:
+    """The source line, if it is the Python of `torch.nn` that asks. Its branches pick operators."""
     for frame in frames:
-        code = frame.f_code
-        if not code.co_filename.endswith(_FILES_THAT_ANSWER) and code.co_name != "__bool__":
-            return code.co_filename.startswith(_LAYERS)
-    return False
+        path = frame.f_code.co_filename
+        if not path.endswith(_FILES_THAT_ANSWER) and frame.f_code.co_name != "__bool__":
+            return linecache.getline(path, frame.f_lineno) if path.startswith(_LAYERS) else None
+    return None
 
 
 def user_frames(stack: str | None) -> list[tuple[str, int]]:
