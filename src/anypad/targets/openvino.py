@@ -127,6 +127,9 @@ def _window_limits(site: WindowSite) -> Verdict:
     is_quantized = site.dequantized or site.op in QUANTIZED
     if is_quantized and not site.is_pool and any(max(s.before, s.after) >= s.reach for s in slides):
         return unmeasured("may crash on a quantized convolution with a window of padding alone")
+    skips_padded_data = any(s.stride > s.reach and (s.before or s.after) for s in slides)
+    if skips_padded_data and not (site.is_pool or site.transposed):
+        return unmeasured("gives other numbers for some padded strides that pass the window")
     if site.fixed:
         return RUNS
     if site.is_pool and any(s.dilation > 1 and s.reach > _PLANNED_LENGTH for s in slides):
