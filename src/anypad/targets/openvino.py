@@ -125,8 +125,8 @@ def _window_limits(site: WindowSite) -> Verdict:
     if site.dequantized and site.follows_a_pad and (site.spec.active or slides[0].ceil_mode):
         return unmeasured("may merge two paddings of quantized data wrongly")
     is_quantized = site.dequantized or site.op in QUANTIZED
-    if is_quantized and not site.is_pool and any(max(s.before, s.after) >= s.reach for s in slides):
-        return unmeasured("may crash on a quantized convolution with a window of padding alone")
+    if is_quantized and not site.is_pool and _may_read_only_padding(site):
+        return unmeasured("may go wrong on a quantized convolution with a window of padding alone")
     skips_padded_data = any(s.stride > s.reach and (s.before or s.after) for s in slides)
     if skips_padded_data and not (site.is_pool or site.transposed):
         return unmeasured("gives other numbers for some padded strides that pass the window")
@@ -138,6 +138,16 @@ def _window_limits(site: WindowSite) -> Verdict:
     if len(slides) > 2 and not site.is_pool and is_odd:
         return unmeasured(f"runs such a dynamic {site.op} over 3 axes right only at times")
     return RUNS
+
+
+def _may_read_only_padding(site: WindowSite) -> bool:
+    """Whether a window may lie within the padding, or step over the data by its dilation."""
+    for _, slide, length in site.axes:
+        is_padded = slide.is_same or slide.before or slide.after
+        steps_over = slide.dilation > 1 and not site.sizes.proves(slide.dilation, length)
+        if max(slide.before, slide.after) >= slide.reach or (is_padded and steps_over):
+            return True
+    return False
 
 
 def _moves_its_stride(site: WindowSite) -> bool:
