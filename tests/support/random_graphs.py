@@ -190,7 +190,10 @@ def cut(g, x):
     if g.opset < 10:
         return g.op("Slice", x, starts=[g.pick(*ends)], ends=[g.pick(*ends)], axes=[2])
     start, stop = (g.row(width(g, x)) if g.pick(0, 0, 0, 1) else [g.pick(*ends)] for _ in "ab")
-    return g.op("Slice", x, start, stop, [g.pick(2, -1)], [g.pick(1, 1, 1, 2, 3, -1, -2)])
+    step = g.pick(1, 1, 1, 2, 3, -1, -2)
+    if step < 0 and stop in ([FAR], [2**31 - 1]):
+        stop = [-FAR]  # ONNX Runtime runs it so, but plans for ONNX's empty slice, and may stop.
+    return g.op("Slice", x, start, stop, [g.pick(2, -1)], [step])
 
 
 @step()

@@ -147,7 +147,8 @@ def _window_faults(site: WindowSite) -> Iterator[Verdict]:
         yield falls_back("no dilation in this form")
     if site.dilated and site.strided and site.groups > 1:
         yield falls_back("no dilation with groups and a stride")
-    if site.strided and site.op == "Conv" and site.spec.active and _spans(site, site.shape):
+    skips = site.strided or site.dilated
+    if skips and site.op == "Conv" and site.spec.active and _spans(site, site.shape):
         yield Verdict(Status.WRONG, "drops the padding of a kernel that is as large as the data")
     # Its other faults follow no rule that was found, so only forms that showed none are trusted.
     if _is_erratic(site):
