@@ -127,6 +127,8 @@ def _window_limits(site: WindowSite) -> Verdict:
     is_quantized = site.dequantized or site.op in QUANTIZED
     if is_quantized and not site.is_pool and _may_read_only_padding(site):
         return unmeasured("may go wrong on a quantized convolution with a window of padding alone")
+    if is_quantized and site.groups > 1 and not site.keeps_channels:
+        return unmeasured("may go wrong on a quantized convolution whose groups change in width")
     skips_padded_data = any(s.stride > s.reach and (s.before or s.after) for s in slides)
     if skips_padded_data and not (site.is_pool or site.transposed):
         return unmeasured("gives other numbers for some padded strides that pass the window")

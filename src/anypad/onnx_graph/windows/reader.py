@@ -52,6 +52,7 @@ class WindowSite:
     fixed: bool
     """Whether a target knows every length on loading. A declared size does not tell it one."""
     groups: int = 1
+    keeps_channels: bool = True
     counts_padding: bool = False
     """An average with `count_include_pad`."""
     power: int = 2
@@ -183,6 +184,7 @@ def window_site(node: ir.Node, facts: Analysis) -> WindowSite:
         facts.opset,
         fixed=facts.fixed_inputs and is_known(*shape),
         groups=groups or 1,
+        keeps_channels=(facts[node.outputs[0]].shape or shape)[1] == shape[1],
         counts_padding=counts_padding,
         power=power,
         weights=_operand(node, weights_slot),
