@@ -11,7 +11,7 @@ from anypad.core.sizes import Size, is_known, is_zero
 from anypad.lowering.report import Status
 from anypad.lowering.target import RUNS, Site, Verdict, need
 from anypad.onnx_graph.analysis.facts import REDUCED_DIVISION
-from anypad.onnx_graph.analysis.windows import QUANTIZED, Slide
+from anypad.onnx_graph.analysis.windows import Slide
 from anypad.onnx_graph.backend import (
     NARROW_64,
     Backend,
@@ -124,12 +124,12 @@ def _window_limits(site: WindowSite) -> Verdict:
     slides = site.slides
     if site.dequantized and site.follows_a_pad and (site.spec.active or slides[0].ceil_mode):
         return unmeasured("may merge two paddings of quantized data wrongly")
-    is_quantized = site.dequantized or site.op in QUANTIZED
+    is_quantized = site.dequantized or site.op == "QLinearConv"
     if is_quantized and not site.is_pool and _may_read_only_padding(site):
         return unmeasured("may go wrong on a quantized convolution with a window of padding alone")
     if is_quantized and site.groups > 1 and not site.keeps_channels:
         return unmeasured("may go wrong on a quantized convolution whose groups change in width")
-    skips_padded_data = any(s.stride > s.reach and (s.before or s.after) for s in slides)
+    skips_padded_data = any(s.stride > s.reach > 1 and (s.before or s.after) for s in slides)
     if skips_padded_data and not (site.is_pool or site.transposed):
         return unmeasured("gives other numbers for some padded strides that pass the window")
     if site.fixed:
