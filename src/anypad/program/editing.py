@@ -52,6 +52,13 @@ class Editor:
         result.name, self._at = old.name, result
         return result
 
+    def replace_each(self, rule: Callable[["Editor", Any], Any]) -> None:
+        """Put what the rule gives in the place of each node. None keeps a node."""
+        for node in self.walk():
+            result = rule(self, node)
+            if result is not None:
+                self.replace(result)
+
     def call(self, target: Any, *args: Any, **kwargs: Any) -> Any:
         node = self.graph.call_function(target, args, kwargs)
         node.meta |= {key: self._at.meta[key] for key in _INHERITED if key in self._at.meta}
@@ -144,9 +151,6 @@ def editors(captured: Captured) -> Iterator[Editor]:
 
 
 def replace_nodes(captured: Captured, rule: Callable[[Editor, Any], Any]) -> None:
-    """Put what the rule gives in the place of each node of an editable copy. None keeps a node."""
+    """Apply the rule to each graph of an editable copy."""
     for editor in editors(captured):
-        for node in editor.walk():
-            result = rule(editor, node)
-            if result is not None:
-                editor.replace(result)
+        editor.replace_each(rule)

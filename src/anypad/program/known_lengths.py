@@ -6,7 +6,6 @@ pad about twice as fast.
 
 from typing import Any
 
-import sympy
 import torch
 from torch import fx
 
@@ -41,8 +40,6 @@ def _in_its_only_shape(editor: Editor, node: Any) -> fx.Node | None:
 
 
 def _only_value(editor: Editor, number: Any) -> int | None:
-    size, domain = editor.sizes.read(number), editor.sizes.domain
-    if not editor.sizes.knows(size):
-        return None
-    value = int(domain.at_example(size))
-    return value if domain.proves(sympy.Eq(size, value)) else None
+    size = editor.sizes.read(number)
+    value = editor.sizes.domain.only_value(size) if editor.sizes.knows(size) else None
+    return None if value is None else int(value)

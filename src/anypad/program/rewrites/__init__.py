@@ -12,7 +12,7 @@ from torch import fx
 
 from anypad.capture import hooks
 from anypad.capture.programs import Captured, nodes_of
-from anypad.program.editing import Editor, editable, editors, replace_nodes
+from anypad.program.editing import Editor, editable, editors
 from anypad.program.rewrites import adaptive_pools, layouts, resizes, splits
 
 
@@ -30,13 +30,17 @@ def rewritten(captured: Captured) -> Captured:
         return captured
     captured = editable(captured)
     with captured.converting():
-        replace_nodes(captured, _by_its_rule)
-    for editor in editors(captured):
-        for node in reversed(editor.graph.nodes):
-            if node.target in _WITH_ITEMS and not any(item.users for item in node.users):
-                for unused in (*node.users, node):
-                    editor.graph.erase_node(unused)
+        for editor in editors(captured):
+            editor.replace_each(_by_its_rule)
+            _remove_unused_splits_and_maxima(editor.graph)
     return captured
+
+
+def _remove_unused_splits_and_maxima(graph: fx.Graph) -> None:
+    for node in reversed(graph.nodes):
+        if node.target in _WITH_ITEMS and not any(item.users for item in node.users):
+            for unused in (*node.users, node):
+                graph.erase_node(unused)
 
 
 def _by_its_rule(editor: Editor, node: fx.Node) -> Any:
